@@ -1,0 +1,1 @@
+"""Data sets, augmentation, and ways to split a data set between clients."""

@@ -1,0 +1,57 @@
+"""Ways to deal a data set out to clients: `(dataset, clients, rng) -> indices of each client`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from torch.utils.data import Dataset, Subset
+
+PAPER_SHARES = {1: (1,), 2: (4, 6), 3: (2, 3, 5), 4: (1, 2, 3, 4), 5: (1, 1, 2, 2, 4)}
+
+
+@dataclass(frozen=True)
+class Shares:
+    """IID, with sizes in the given proportions; by default those of Zhang et al. (2024)."""
+
+    shares: Sequence[float] | None = None
+
+    def __call__(self, dataset: Dataset, clients: int, rng: np.random.Generator) -> list[NDArray]:
+        shares = PAPER_SHARES.get(clients) if self.shares is None else self.shares
+        if shares is None:
+            raise ValueError(f"The paper gives shares for 1 to 5 clients, not for {clients}.")
+        if len(shares) != clients or not all(0 < share < np.inf for share in shares):
+            raise ValueError(f"{clients} clients need as many positive shares, not {list(shares)}.")
+        return _deal(rng.permutation(len(dataset)), np.array(shares))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Dirichlet:
+    """Each label is dealt in proportions from Dirichlet(alpha): the lower, the more skewed."""
+
+    alpha: float = 0.5
+
+    def __call__(self, dataset: Dataset, clients: int, rng: np.random.Generator) -> list[NDArray]:
+        if not 0 < self.alpha < np.inf:
+            raise ValueError(f"Dirichlet's alpha must be above 0, not {self.alpha}.")
+        labels, order = _labels(dataset), rng.permutation(len(dataset))  # type: ignore[arg-type]
+        first, rest = order[:clients], order[clients:]  # one each, so that no client is empty
+        hands = [
+            _deal(rest[labels[rest] == label], rng.dirichlet(np.full(clients, self.alpha)))
+            for label in np.unique(labels)
+        ]
+        return [np.concatenate(cards) for cards in zip(first[:, None], *hands, strict=True)]
+
+
+def _deal(indices: NDArray, shares: NDArray) -> list[NDArray]:
+    cuts = np.cumsum(shares[:-1]) / shares.sum() * len(indices)
+    return np.split(indices, cuts.round().astype(int))
+
+
+def _labels(dataset: Dataset) -> NDArray:
+    """`targets`, as torchvision's data sets have, or else the second item of each record."""
+    if isinstance(dataset, Subset):
+        return _labels(dataset.dataset)[dataset.indices]
+    if hasattr(dataset, "targets"):
+        return np.asarray(dataset.targets)
+    return np.array([int(dataset[index][1]) for index in range(len(dataset))])  # type: ignore[arg-type]

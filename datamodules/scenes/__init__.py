@@ -1,0 +1,1 @@
+"""Drawn aerial scenes of insulators, with exact labels."""

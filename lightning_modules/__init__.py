@@ -1,0 +1,1 @@
+"""The detector and the classifier: ordinary LightningModules that know nothing of federation."""
