@@ -1,0 +1,79 @@
+"""Epsilon from releases and noise from epsilon, by composing privacy loss distributions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, reduce
+
+from dp_accounting.pld.privacy_loss_distribution import PrivacyLossDistribution
+from scipy.optimize import brentq
+
+from fediod.privacy.mechanism import Mechanism
+from fediod.privacy.registry import find_mechanism
+
+_NOISE_RANGE = (0.01, 1e6)
+_TOLERANCE = 1e-3  # relative, on the noise multiplier
+
+
+@dataclass(frozen=True)
+class Release:
+    """`count` noised sums, of which a contribution joins each with chance `sampling_rate`."""
+
+    distribution: str
+    noise_multiplier: float  # noise scale / sensitivity
+    sampling_rate: float
+    count: int
+
+
+class Accountant:
+    """Accounts for one budget. The budget also sets how fine the (pessimistic) grid is."""
+
+    def __init__(self, mechanism: Mechanism, budget: float, delta: float) -> None:
+        self._mechanism, self._budget, self._delta = mechanism, budget, delta
+        self._single_loss = cache(self._build_single_loss)
+
+    def epsilon(self, releases: Sequence[Release]) -> float:
+        losses = [
+            self._single_loss(replace(release, count=1)).self_compose(release.count)
+            for release in releases
+            if release.count
+        ]
+        if not losses:
+            return 0.0
+        composed = reduce(PrivacyLossDistribution.compose, losses)
+        return float(composed.get_epsilon_for_delta(self._delta))
+
+    def calibrate(self, sampling_rate: float, count: int, earlier: Sequence[Release]) -> float:
+        """The least noise multiplier at which `earlier` and `count` new releases fit the budget."""
+
+        @cache
+        def overspend(noise: float) -> float:
+            planned = Release(self._mechanism.name, noise, sampling_rate, count)
+            return min(self.epsilon([*earlier, planned]) / self._budget, 10.0) - 1
+
+        # Come down from much noise: too little makes the distribution wide and slow to compose.
+        least, most = _NOISE_RANGE
+        enough = min(16 * math.sqrt(count) / min(self._budget, 1), most)
+        while overspend(enough) > 0:
+            if enough >= most:
+                raise ValueError(
+                    f"No noise fits {count} releases into epsilon {self._budget:g} at delta "
+                    f"{self._delta:g}. Raise privacy.epsilon or privacy.delta."
+                )
+            enough *= 4
+        while overspend(enough / 2) <= 0:
+            enough /= 2
+            if enough < least:
+                return enough
+        noise = float(brentq(overspend, enough / 2, enough, rtol=_TOLERANCE))
+        while overspend(noise) > 0:
+            noise *= 1 + _TOLERANCE
+        return noise
+
+    def _build_single_loss(self, release: Release) -> PrivacyLossDistribution:
+        own = release.distribution == self._mechanism.name
+        mechanism = self._mechanism if own else find_mechanism(release.distribution)
+        if not isinstance(mechanism, Mechanism):
+            raise ValueError(f"Releases of {release.distribution!r} have no privacy analysis.")
+        resolution = self._budget * 3e-4
+        return mechanism.privacy_loss(release.noise_multiplier, release.sampling_rate, resolution)
