@@ -1,0 +1,1 @@
+"""Federated training inside Lightning. A round's whole path is `server.Server.run_round`."""

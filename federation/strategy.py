@@ -1,0 +1,172 @@
+"""The Lightning Strategy: it maps the Trainer's epochs to rounds, and wires up the two halves."""
+
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.strategies import SingleDeviceStrategy
+from lightning.pytorch.trainer.states import TrainerFn
+
+from fediod.federation.checkpoint_io import AtomicCheckpointIO
+from fediod.federation.records import Partition, Records
+from fediod.federation.server_module import (
+    Round,
+    check_supported,
+    keep_step_count,
+    make_global_model,
+    restore_module,
+)
+from fediod.federation.simulation import Federation, Simulation
+from fediod.privacy.guarantee import Guarantee
+from fediod.privacy.settings import Privacy
+
+ServerOptimizer = Callable[[list[torch.nn.Parameter]], torch.optim.Optimizer]
+
+
+class FederatedStrategy(SingleDeviceStrategy):
+    """Trains an ordinary LightningModule with federated averaging over simulated clients.
+
+    One epoch of the Trainer is one round and one `global_step`, so `max_epochs` is the number of
+    rounds. The training loader's data set is split between the clients. Validation and test data
+    stay with the server, and count as public.
+
+    The module carries what its weights have spent as `privacy_spent`, and a later fit counts it.
+
+    Args:
+        clients: How many clients share the training data.
+        privacy: By default, Gaussian noise per record at a total epsilon of 3.
+        fraction: The share of the clients that train in each round.
+        local_epochs: Passes over a client's data in one round.
+        local_steps: Steps in one round, in place of `local_epochs`.
+        partition: `(dataset, clients, rng) -> indices of each client`; equal and IID by default.
+        keep_optimizer_state: Whether a client keeps its momentum between rounds. Under per-client
+            privacy it never does.
+        server_optimizer: Built on the trainable weights, with minus the mean update as their
+            gradient. The default, SGD at rate 1, is FedAvg.
+        seed: Decides partition, cohorts and data order. Noise never comes from it.
+        ledger_path: Where the spend is recorded; a new file in the Trainer's folder by default.
+    """
+
+    strategy_name = "federated"
+
+    def __init__(
+        self,
+        *,
+        clients: int = 5,
+        privacy: Privacy | None = None,
+        fraction: float = 1.0,
+        local_epochs: int = 1,
+        local_steps: int | None = None,
+        partition: Partition | None = None,
+        keep_optimizer_state: bool = True,
+        server_optimizer: ServerOptimizer | None = None,
+        seed: int = 0,
+        ledger_path: str | Path | None = None,
+    ) -> None:
+        super().__init__(checkpoint_io=AtomicCheckpointIO())
+        self.federation = Federation(
+            clients=clients,
+            privacy=privacy or Privacy(),
+            fraction=fraction,
+            local_epochs=local_epochs,
+            local_steps=local_steps,
+            partition=partition,
+            keep_optimizer_state=keep_optimizer_state,
+            seed=seed,
+            ledger_path=Path(ledger_path) if ledger_path else None,
+        )
+        self._server_optimizer = server_optimizer or partial(torch.optim.SGD, lr=1.0)
+        self._simulation: Simulation | None = None
+        self._restored: Mapping[str, Any] | None = None
+        self._is_global_model = False
+
+    @property
+    def guarantee(self) -> Guarantee | None:
+        """What the module's weights have spent so far; None while they are public."""
+        return getattr(self.lightning_module, "privacy_spent", None)
+
+    @property
+    def _module(self) -> LightningModule:
+        assert self.lightning_module is not None
+        return self.lightning_module
+
+    def setup(self, trainer: Trainer) -> None:
+        self._root_device = trainer._accelerator_connector._parallel_devices[0]  # type: ignore[assignment]
+        fitting = trainer.state.fn == TrainerFn.FITTING
+        if fitting:
+            check_supported(self._module, trainer)
+        super().setup(trainer)
+        if fitting:
+            make_global_model(self._module)
+            self._is_global_model = True
+            trainer.log_every_n_steps = 1  # type: ignore[attr-defined]
+            self._simulation = None
+
+    def setup_optimizers(self, trainer: Trainer) -> None:
+        weights = [weight for weight in self._module.parameters() if weight.requires_grad]
+        if not weights:
+            raise ValueError("The module has no trainable weights.")
+        self.optimizers, self.lr_scheduler_configs = [self._server_optimizer(weights)], []
+
+    def process_dataloader(self, dataloader: object) -> object:
+        trainer = self._module.trainer
+        if trainer.state.fn != TrainerFn.FITTING or trainer.validating or trainer.sanity_checking:
+            return dataloader
+        if self._simulation is not None:
+            raise ValueError("Federated training takes one training loader, and never reloads it.")
+        records = Records.from_loader(dataloader)
+        self._simulation = Simulation(self.federation, trainer, records, self._restored)
+        print(self._simulation.sentence())
+        if warning := self._simulation.warning():
+            warnings.warn(warning, stacklevel=1)
+        return [Round()]
+
+    def batch_to_device(self, batch: Any, *args: Any, **kwargs: Any) -> Any:
+        return (
+            batch if isinstance(batch, Round) else super().batch_to_device(batch, *args, **kwargs)
+        )
+
+    def training_step(self, *args: Any, **kwargs: Any) -> None:
+        assert self._simulation is not None
+        trainer, started = self._module.trainer, time.perf_counter()
+        index = trainer.global_step
+        metrics = self._simulation.run_round(index)
+        if metrics is None:
+            print(f"Stopped after round {index}: another would overspend the privacy budget.")
+            trainer.should_stop = True
+            return
+        metrics |= {"round": float(index + 1), "seconds": time.perf_counter() - started}
+        self._module.log_dict(metrics, batch_size=1)
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], *args: Any, **kwargs: Any) -> None:
+        if self._simulation is not None:
+            checkpoint["federation"] = self._simulation.state_dict()
+        checkpoint["privacy_spent"] = self.guarantee and self.guarantee.to_dict()
+        super().save_checkpoint(checkpoint, *args, **kwargs)
+
+    def load_model_state_dict(self, checkpoint: Mapping[str, Any], strict: bool = True) -> None:
+        super().load_model_state_dict(checkpoint, strict)
+        if self._module.trainer.state.fn == TrainerFn.FITTING:
+            if "federation" not in checkpoint:
+                raise ValueError("Only a checkpoint of a federated fit can resume one.")
+            self._restored = checkpoint["federation"]
+        if spent := checkpoint.get("privacy_spent"):
+            vars(self._module)["privacy_spent"] = Guarantee.from_dict(spent)
+
+    def on_exception(self, exception: BaseException) -> None:
+        self._end_fit()
+
+    def teardown(self) -> None:
+        self._end_fit()
+        super().teardown()
+
+    def _end_fit(self) -> None:
+        if self._is_global_model:
+            keep_step_count(self._module.trainer)
+            restore_module(self._module)
+        self._is_global_model, self._restored = False, None

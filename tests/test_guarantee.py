@@ -1,0 +1,296 @@
+"""The ways in which a reported epsilon could be false, each tried through a real fit."""
+
+import warnings
+from copy import deepcopy
+from pathlib import Path
+
+import pytest
+import torch
+from lightning import seed_everything
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
+from scipy import stats
+from torch.utils.data import Dataset, TensorDataset
+
+from fediod import Privacy, Shares, load_weights, save_model
+from fediod.privacy.gaussian import Gaussian
+from toys import FailOnce, Net, Probe, accuracy, blobs, fit, weights
+
+units = pytest.mark.parametrize("unit", ["record", "client"])
+pytestmark = pytest.mark.filterwarnings("ignore:The noise will drown")
+
+
+class Silent(Gaussian):
+    """Gaussian without the noise, to lay bare what is clipped and summed."""
+
+    def sample(self, count, random):
+        return torch.zeros(count)
+
+
+class BatchedProbe(Probe):
+    independent_records = True
+
+
+def released(records, privacy, module=Probe, **options):
+    probe = module(len(records[0]) if isinstance(records, torch.Tensor) else options.pop("size"))
+    fit(probe, records, privacy=privacy, **options)
+    return probe.released
+
+
+@units
+@pytest.mark.parametrize(("name", "law"), [("gaussian", stats.norm), ("laplace", stats.laplace)])
+def test_all_zero_data_releases_exactly_the_noise_that_is_reported(name, law, unit):
+    probe = Probe(20_000)
+    fit(probe, torch.zeros(4, 20_000), privacy=Privacy(name, unit=unit, clip=0.3, noise_seed=0))
+    (release,) = probe.privacy_spent.releases
+    scale = release.noise_multiplier * 0.3 / (4 if unit == "record" else 1)
+    assert (release.count, release.sampling_rate) == (1, 1)
+    assert stats.kstest(probe.released, law(scale=scale).cdf).pvalue > 1e-3
+
+
+def test_every_client_and_round_has_noise_of_its_own():
+    probe, privacy = Probe(20_000), Privacy(unit="client", noise_seed=0)
+    fit(probe, torch.zeros(4, 20_000), privacy=privacy, clients=4, rounds=9)
+    expected = probe.privacy_spent.releases[0].noise_multiplier * (9 / 4) ** 0.5
+    assert float(probe.released.std()) == pytest.approx(expected, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("name", "epsilon", "unit", "useful"),
+    [
+        ("gaussian", 30, "record", True),
+        ("gaussian", 0.001, "record", False),
+        ("gaussian", 0.001, "client", False),
+        ("paper_laplace", 1000, "record", True),
+        ("paper_laplace", 0.1, "record", False),
+        ("paper_gaussian", 0.01, "record", False),
+    ],
+)
+def test_huge_noise_leaves_chance_accuracy(name, epsilon, unit, useful):
+    def score(seed):
+        privacy = Privacy(name, epsilon=epsilon, unit=unit, noise_seed=seed)
+        fit(net := Net(), blobs(60), privacy=privacy, rounds=3)
+        return accuracy(net, *blobs(400, seed=1).tensors)
+
+    mean = sum(map(score, range(6))) / 6
+    assert mean > 0.85 if useful else 0.35 < mean < 0.65
+
+
+@pytest.mark.parametrize("module", [Probe, BatchedProbe])
+@pytest.mark.parametrize(("name", "norm"), [("gaussian", 2), ("laplace", 1)])
+@pytest.mark.parametrize("value", [1e6, torch.nan, torch.inf])
+def test_one_record_moves_the_sum_by_the_clip_at_most(module, name, norm, value):
+    records = torch.randn(10, 5, generator=torch.Generator().manual_seed(0))
+    privacy, val = Privacy(name, clip=0.5, noise_seed=0), TensorDataset(records.clone())
+    options = {"clients": 2, "partition": Shares([1, 4]), "val": val}
+    records[3] = 0
+    without = released(records, privacy, module, **options)
+    records[3] = value
+    moved = (released(records, privacy, module, **options) - without).norm(norm) * 10
+    assert float(moved) == pytest.approx(0.5 if value == 1e6 else 0, abs=1e-4)
+
+
+@pytest.mark.parametrize(("value", "length"), [(1e6, 0.5), (torch.nan, 0)])
+def test_a_clients_whole_update_is_clipped(value, length):
+    privacy = Privacy(Silent(), unit="client", clip=0.5)
+    update = released(torch.full((10, 5), value), privacy, batch=2)
+    assert float(update.norm()) == pytest.approx(length)
+
+
+def test_sampling_is_poisson_and_secret_and_the_divisor_is_the_expected_count():
+    def drawn():
+        seed_everything(0)
+        return released(torch.eye(40), Privacy(Silent()), batch=10, local_steps=1) * 10
+
+    draws = torch.stack([drawn() for _ in range(12)])
+    assert set(draws.flatten().round(decimals=4).tolist()) == {0, 1}
+    assert len(set(draws.sum(1).round().tolist())) > 1
+    assert 0.13 < draws.mean() < 0.37
+
+
+def test_an_empty_batch_is_a_noise_only_step_and_is_charged():
+    seed = next(
+        seed
+        for seed in range(50)
+        if not released(
+            torch.eye(30), Privacy(Silent(), noise_seed=seed), batch=1, local_steps=1
+        ).any()
+    )
+    fit(probe := Probe(30), torch.eye(30), privacy=Privacy(noise_seed=seed), batch=1, local_steps=1)
+    assert probe.released.all()
+    assert probe.privacy_spent.releases[0].count == 1
+
+
+@units
+def test_seed_does_not_repeat_the_noise_and_noise_seed_does(unit, capsys):
+    def twice(privacy):
+        seed_everything(0)
+        first = released(torch.eye(3), privacy)
+        seed_everything(0)
+        return first.equal(released(torch.eye(3), privacy))
+
+    assert not twice(Privacy(unit=unit))
+    assert "noise_seed" not in capsys.readouterr().out
+    assert twice(Privacy(unit=unit, noise_seed=0))
+    assert "Whoever knows noise_seed can remove the noise" in capsys.readouterr().out
+
+
+def test_a_records_augmentation_is_secret_and_does_not_depend_on_the_others():
+    class Jittered(Dataset):
+        def __init__(self, first_draws):
+            self.first_draws = first_draws
+
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            torch.rand(self.first_draws if index == 0 else 0)
+            return (torch.eye(2)[index] * torch.rand(()),)
+
+    seeded, secret = Privacy(Silent(), noise_seed=0), Privacy(Silent())
+    assert released(Jittered(0), seeded, size=2)[1] == released(Jittered(9), seeded, size=2)[1]
+    assert not released(Jittered(0), secret, size=2).equal(released(Jittered(0), secret, size=2))
+
+
+class Leaky(Net):
+    """Tries every side door."""
+
+    def __init__(self):
+        super().__init__(batch_norm=True)
+        self.register_buffer("marked", torch.zeros(()))
+        self.frozen = torch.nn.Parameter(torch.zeros(()), requires_grad=False)
+        self.seen = []
+
+    def training_step(self, batch, batch_idx):
+        self.train()
+        self.marked += 4242
+        self.frozen.data += 4242
+        self.seen.append(batch)
+        self.log("secret", 4242.0)
+        self.logger.log_metrics({"secret": 4242.0})
+        self.logger.experiment.add_image("secret", batch[0])
+        return super().training_step(batch, batch_idx)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.1, momentum=0.9)
+
+
+@units
+def test_nothing_but_noised_weights_leaves_a_client(unit, tmp_path):
+    leaky, logger = Leaky(), CSVLogger(tmp_path, "", "")
+    buffers, start = deepcopy(dict(leaky.named_buffers())), weights(leaky)
+    fit(leaky, privacy=Privacy(unit=unit), clients=2, trainer={"logger": logger})
+    torch.testing.assert_close(dict(leaky.named_buffers()), buffers, atol=0, rtol=0)
+    assert (weights(leaky) != start).tolist() == [False] + [True] * (len(start) - 1)
+    assert not leaky.seen
+    logged = set((tmp_path / "metrics.csv").read_text().splitlines()[0].split(","))
+    assert logged == {"epoch", "step", "round", "epsilon", "seconds", "upload_mb", "download_mb"}
+
+
+def test_a_clients_unnoised_momentum_is_not_in_the_checkpoint():
+    fit(Leaky(), privacy=Privacy(unit="client"), clients=2).save_checkpoint("client.ckpt")
+    assert torch.load("client.ckpt")["federation"]["optimizers"] == [None, None]
+
+
+def test_a_step_that_writes_into_its_weights_or_remembers_records_gains_nothing():
+    class Sly(Probe):
+        remembered = 0
+
+        def training_step(self, batch, batch_idx):
+            self.layer.weight.data += 100 * batch[0]
+            self.remembered = self.remembered + batch[0]
+            return self.layer(self.remembered).mean()
+
+    assert released(torch.eye(4), Privacy(Silent()), Sly).tolist() == [0.25] * 4
+
+
+def test_a_false_claim_of_independence_is_caught():
+    class Mixup(BatchedProbe):
+        def training_step(self, batch, batch_idx):
+            return self.layer((batch[0] + batch[0][:1]) / 2).mean()
+
+    with pytest.warns(UserWarning, match="differ from those of single records"):
+        update = released(torch.eye(4), Privacy(Silent()), Mixup, val=TensorDataset(torch.eye(4)))
+    assert update.tolist() == [0.25] * 4
+
+
+def test_epsilon_covers_every_step_and_client_sampling_amplifies_nothing():
+    fit(net := Net(), privacy="gaussian", clients=2, rounds=5, local_epochs=2)
+    (release,) = net.privacy_spent.releases
+    assert (release.count, release.sampling_rate) == (5 * 2 * 3, pytest.approx(1 / 3))
+    assert 2.95 < net.privacy_spent.epsilon <= 3
+
+    privacy = Privacy(Silent(), unit="client")
+    fit(probe := Probe(8), torch.eye(8), privacy=privacy, clients=8, fraction=0.25, rounds=12)
+    (release,) = probe.privacy_spent.releases
+    assert (release.count, release.sampling_rate) == (2 * probe.released.max(), 1)
+
+
+def test_stored_weights_carry_their_spend_into_the_next_run():
+    fit(first := Net(), privacy=Privacy(epsilon=2))
+    save_model(first, "first.safetensors")
+    load_weights(second := Net(), "first.safetensors")
+    with pytest.raises(ValueError, match="already spent epsilon 2"):
+        fit(second, privacy=Privacy(epsilon=2))
+    with pytest.raises(ValueError, match="unit=record"):
+        fit(second, privacy=Privacy(unit="client"))
+    fit(second, privacy=Privacy("laplace", epsilon=3))
+    assert second.privacy_spent.releases[0] == first.privacy_spent.releases[0]
+    assert len(second.privacy_spent.releases) == 2
+    assert 2.95 < second.privacy_spent.epsilon <= 3
+
+
+@pytest.mark.parametrize("name", ["none", "paper_laplace", "paper_gaussian"])
+def test_weights_with_no_guarantee_never_regain_one(name, capsys):
+    fit(first := Net(), privacy=name)
+    save_model(first, "first.safetensors")
+    load_weights(second := Net(), "first.safetensors")
+    fit(second, privacy="gaussian")
+    fit(second, privacy=Privacy("none", public_data=True))
+    assert first.privacy_spent.epsilon is second.privacy_spent.epsilon is None
+    assert capsys.readouterr().out.count("no formal guarantee") == 3
+
+
+def crashed_fit(privacy):
+    options = {
+        "enable_checkpointing": True,
+        "callbacks": [FailOnce(), ModelCheckpoint(".", "last")],
+    }
+    with pytest.raises(RuntimeError, match="cosmic ray"):
+        fit(Net(), privacy=privacy, rounds=5, trainer=options)
+
+
+def test_a_round_lost_in_a_crash_stays_charged_and_the_run_stops_early(capsys):
+    crashed_fit(Privacy())
+    trainer = fit(net := Net(), privacy=Privacy(), rounds=5, ckpt_path="last.ckpt")
+    assert trainer.global_step == 4
+    assert net.privacy_spent.releases[0].count == 5 * 6
+    assert net.privacy_spent.epsilon <= 3
+    assert "would overspend" in capsys.readouterr().out
+
+
+def test_a_fit_does_not_resume_for_more_rounds_or_without_its_ledger():
+    crashed_fit(Privacy())
+    with pytest.raises(ValueError, match="void its guarantee"):
+        fit(Net(), privacy=Privacy(), rounds=9, ckpt_path="last.ckpt")
+    next(Path("ledgers").iterdir()).unlink()
+    with pytest.raises(FileNotFoundError, match="ledger"):
+        fit(Net(), privacy=Privacy(), rounds=5, ckpt_path="last.ckpt")
+
+
+def test_the_round_is_charged_before_any_record_is_read():
+    class Watching(Probe):
+        def training_step(self, batch, batch_idx):
+            raise RuntimeError(Path("ledger.json").read_text())
+
+    with pytest.raises(RuntimeError, match=r'"turns_taken": \[1\]'):
+        released(torch.eye(2), Privacy(), Watching, ledger_path="ledger.json")
+
+
+def test_a_run_says_when_noise_will_drown_it():
+    with pytest.warns(UserWarning, match="drown the signal.*privacy.unit=record"):
+        fit(Net(), privacy=Privacy(unit="client"), clients=5)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fit(Net(), privacy=Privacy(), clients=5)
+    assert not [warning for warning in caught if "drown" in str(warning.message)]

@@ -1,0 +1,65 @@
+"""The batched path against the plain one."""
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import TensorDataset, default_collate
+
+from fediod import Classifier, Detector, SyntheticData
+from fediod.datamodules.detection import collate_detections
+from fediod.federation.batch_norm import fix_statistics
+from fediod.federation.record_gradients import Batched, OneAtATime, choose_gradients
+from fediod.federation.replica import ClientTrainer, Replica
+from fediod.wiring import choose_trainable
+from toys import Net, blobs
+
+
+def replica_of(module):
+    replica = Replica(module, ClientTrainer(max_epochs=1))
+    fix_statistics(replica.module)
+    return replica
+
+
+def assert_batched_equals_single(module, data, collate):
+    replica, draws = replica_of(module), [(index, index) for index in range(len(data))]
+    batched = choose_gradients(replica, collate, data)
+    assert isinstance(batched, Batched)
+    with torch.no_grad():  # it must follow the replica's weights as they train
+        for weight in replica.module.parameters():
+            weight.mul_(1.05 if weight.requires_grad else 1)
+    alone = torch.cat(list(OneAtATime(replica, collate)(data, draws)))
+    together = torch.cat(list(batched(data, draws)))
+    assert ((together - alone).norm(dim=1) < 1e-4 * alone.norm(dim=1)).all()
+
+
+@pytest.mark.parametrize("attention", ["cbam", "se", "eca"])
+@pytest.mark.parametrize("trainable", ["*", "*.norm.*"])
+def test_the_detector(attention, trainable):
+    detector = Detector(["insulator", "defect"], attention=attention)
+    choose_trainable(detector, [trainable])
+    data = SyntheticData(train_images=3, image_size=96).load("train")
+    assert_batched_equals_single(detector, data, collate_detections)
+
+
+def test_the_classifier_over_several_blocks():
+    data = TensorDataset(torch.rand(70, 1, 28, 28), torch.arange(70) % 2)
+    assert_batched_equals_single(Classifier(["a", "b"]), data, default_collate)
+
+
+def test_an_undeclared_module_goes_a_record_at_a_time():
+    assert isinstance(choose_gradients(replica_of(Net()), default_collate, blobs()), OneAtATime)
+
+
+@pytest.mark.parametrize(
+    ("layer", "public"),
+    [
+        (nn.ReLU(inplace=True), blobs()),
+        (nn.BatchNorm1d(8, track_running_stats=False), blobs()),
+        (nn.Identity(), None),
+    ],
+)
+def test_a_declaration_that_cannot_be_confirmed_is_not_believed(layer, public):
+    net = Net()
+    net.layers[1], net.independent_records = layer, True
+    with pytest.warns(UserWarning, match="one at a time"):
+        assert isinstance(choose_gradients(replica_of(net), default_collate, public), OneAtATime)
