@@ -27,6 +27,7 @@ class Augmentation:
         scale: Images grow or shrink by up to a factor of `1 + scale`.
         shift: Largest move, as a fraction of the image's size.
         colour: Largest relative change of brightness, contrast and saturation.
+        repaint: Chance of wholly other colours: any hue, at up to three times the saturation.
     """
 
     rotation: float = 180.0
@@ -35,6 +36,7 @@ class Augmentation:
     scale: float = 0.25
     shift: float = 0.1
     colour: float = 0.3
+    repaint: float = 0.0
 
     def __call__(self, example: Example, rng: np.random.Generator) -> Example:
         pixels, labels = example
@@ -50,7 +52,12 @@ class Augmentation:
     def _recolour(self, pixels: NDArray, rng: np.random.Generator) -> NDArray:
         brightness, contrast, saturation = 1 + rng.uniform(-self.colour, self.colour, 3)
         tint = 1 + rng.uniform(-self.colour, self.colour, (3, 1)) / 5
-        mix = contrast * (saturation * np.eye(3) + (1 - saturation) / 3)
+        grey = np.full((3, 3), 1 / 3)
+        chroma = saturation * (np.eye(3) - grey)
+        if rng.random() < self.repaint:
+            hue_turn, _ = cv2.Rodrigues(np.full(3, rng.uniform(-np.pi, np.pi) / np.sqrt(3)))
+            chroma = rng.uniform(1, 3) * hue_turn @ chroma
+        mix = contrast * (grey + chroma)
         affine = np.column_stack([mix, np.full(3, 128 * (1 - contrast))])
         return cv2.transform(pixels, affine * brightness * tint)
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
+from zipfile import BadZipFile
 
 import pooch
 import torch
@@ -91,5 +92,9 @@ def _download() -> Path:
     # own CRCs check it.
     cache = Path(pooch.os_cache("fediod"))
     unzip = pooch.Unzip(extract_dir="cplid")
-    pooch.retrieve(ARCHIVE_URL, None, "cplid.zip", cache, unzip, progressbar=True)
+    try:
+        pooch.retrieve(ARCHIVE_URL, None, "cplid.zip", cache, unzip, progressbar=True)
+    except BadZipFile as error:
+        (cache / "cplid.zip").unlink()
+        raise ValueError(f"The download from {ARCHIVE_URL} is damaged ({error}).") from error
     return cache / "cplid" / f"InsulatorDataSet-{COMMIT}"

@@ -1,0 +1,3 @@
+# @package _global_
+# metrics.csv alone. Every run writes it, whatever its logger.
+logger: null

@@ -1,0 +1,5 @@
+defaults:
+  - /schema/classifier@_here_
+
+channels: 1
+side: 28

@@ -1,0 +1,8 @@
+defaults:
+  - /schema/detector@_here_
+
+size: "n" # or s
+attention: cbam # or se, eca, none
+backbone: null # a timm model's name
+image_size: 384
+angle_smoothing: 4.0 # degrees; 0 gives the paper's hard labels

@@ -1,0 +1,48 @@
+"""The functions that the YAML files call."""
+
+import hashlib
+import re
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+_MAX_FOLDER_NAME = 120
+
+
+def register_resolvers() -> None:
+    resolvers: dict[str, Any] = {
+        "if": lambda condition, then, otherwise: then if condition else otherwise,
+        "per_record": _per_record,
+        "fastest_precision": _fastest_precision,
+        "folder_name": _folder_name,
+    }
+    for name, resolver in resolvers.items():
+        OmegaConf.register_new_resolver(f"fediod.{name}", resolver, replace=True)
+
+
+def _per_record(then: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
+    """DP-SGD wants other settings than ordinary training: large batches, few steps and weights."""
+    from hydra.utils import instantiate
+
+    from fediod.privacy.settings import Privacy
+
+    return then if Privacy(**instantiate(_root_.privacy)).per_record else otherwise
+
+
+def _fastest_precision() -> str:
+    """bfloat16 where the hardware computes in it. Emulated, it is far slower than float32."""
+    import torch
+
+    if torch.cuda.is_available():
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return "bf16-mixed" if native else "32-true"
+
+
+def _folder_name(overrides: str) -> str:
+    """A job's overrides as one portable name, the same each time that the sweep is run."""
+    name = re.sub(r"[^\w.,=+-]", "_", overrides, flags=re.ASCII)[:_MAX_FOLDER_NAME]
+    if name != overrides:
+        name += "-" + hashlib.sha256(overrides.encode()).hexdigest()[:8]
+    return name or "defaults"

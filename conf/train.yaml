@@ -1,0 +1,34 @@
+defaults:
+  - schema/train@_here_
+  - quiet_hydra
+  - _self_
+  - model: detector
+  - data: synthetic
+  - privacy: gaussian
+  - logger: csv
+  - optional tuning: ${data} # rounds, rates and starting weights that suit the data
+  - experiment: null
+
+trainable: ["*"] # patterns of the parameter names that train
+
+trainer: # arguments of Lightning's Trainer; add others as +trainer.NAME=VALUE
+  accelerator: auto
+  devices: 1
+  precision: ${fediod.fastest_precision:}
+  check_val_every_n_epoch: 1
+
+out: runs/${now:%Y-%m-%d_%H-%M-%S}
+
+hydra:
+  run:
+    dir: ${fediod.if:${resume},${resume},${out}}
+  sweep:
+    dir: ${out}
+    subdir: ${fediod.folder_name:${hydra.job.override_dirname}}
+  job:
+    config:
+      override_dirname:
+        exclude_keys: [out, logger.offline]
+  callbacks:
+    failures:
+      _target_: fediod.runs.sweep.NameFailures

@@ -1,0 +1,3 @@
+_target_: spirals.SpiralClassifier
+hidden: 32
+lr: 0.02

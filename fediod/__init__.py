@@ -1,0 +1,8 @@
+"""Federated learning with pluggable differential privacy.
+
+The public names are listed in `__init__.pyi` and load on first use, so importing is instant.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,3 @@
+from fediod.cli import main
+
+main()

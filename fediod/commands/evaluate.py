@@ -1,0 +1,31 @@
+"""`fediod evaluate`: score stored weights on a test split."""
+
+from pathlib import Path
+
+from omegaconf import DictConfig, OmegaConf
+
+from fediod.runs.files import write_json
+from fediod.runs.folder import RunFolder
+from fediod.runs.scoring import Scorer, score_table
+from fediod.weights import check_classes, is_built_in, load_model
+from fediod.wiring import build, build_model
+
+
+def run(config: DictConfig) -> None:
+    out = RunFolder(Path(config.out))
+    if out.is_finished or out.config.exists():
+        raise ValueError(f"{out.path} already holds a run or a summary. Choose another out=DIR.")
+    if is_built_in(config.weights):
+        module = load_model(config.weights)
+        if "image_size" in module.hparams and "image_size" in config.model:
+            OmegaConf.update(config, "model.image_size", module.hparams["image_size"])
+        data = build(config.data)
+        check_classes(module.class_names, getattr(data, "class_names", None))
+    else:
+        data = build(config.data)
+        module = build_model(config, data)
+
+    test = Scorer(data, build(config.trainer)).test(module)
+    write_json(out.summary, {"test": test})
+    print(score_table({"test": test}))
+    print(f"Summary: {out.summary}")

@@ -1,0 +1,80 @@
+"""`fediod train`: decide whether to start, resume or skip a run, and in which folder."""
+
+import gc
+from pathlib import Path
+from typing import Any
+
+from hydra.conf import HydraConf
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from fediod.runs.folder import RunFolder
+from fediod.runs.job import run_job
+from fediod.runs.sweep import job_name
+from fediod.weights import PUBLIC
+
+
+def run(config: DictConfig) -> None:
+    hydra = HydraConfig.get()
+    folder = RunFolder(_nearby(Path(hydra.runtime.output_dir)))
+    try:
+        with folder.locked():
+            if hydra.mode == RunMode.MULTIRUN:
+                _run_in_sweep(config, folder, hydra)
+            else:
+                _run_alone(config, folder, hydra)
+    finally:
+        gc.collect()  # a Trainer and its module refer to each other
+
+
+def _run_alone(config: DictConfig, folder: RunFolder, hydra: HydraConf) -> None:
+    if folder.is_finished:
+        raise ValueError(
+            f"{folder.path} holds a finished run, which is never overwritten. To train it further, "
+            f"start a new run with weights={folder.model}."
+        )
+    if config.resume:
+        settings = _resumed_settings(config, folder, hydra)
+    elif folder.config.exists():
+        raise ValueError(f"{folder.path} holds a run. Continue it with resume={folder.path}.")
+    else:
+        settings = _settings(config)
+    run_job(settings, folder, name=folder.path.name, sweep=None)
+
+
+def _run_in_sweep(config: DictConfig, folder: RunFolder, hydra: HydraConf) -> None:
+    if config.resume:
+        raise ValueError("To resume a sweep, run its command again with the same out=DIR.")
+    name, settings = job_name(hydra) or folder.path.name, _settings(config)
+    if folder.config.exists():
+        folder.check_unchanged(settings)
+    print(f"\n[{hydra.job.num + 1}] {name}{': already finished' if folder.is_finished else ''}")
+    if not folder.is_finished:
+        run_job(settings, folder, name=name, sweep=Path(hydra.sweep.dir).resolve().name)
+
+
+def _settings(config: DictConfig) -> dict[str, Any]:
+    """The resolved config as plain data that means the same from any working folder."""
+    settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    del settings["out"], settings["resume"]
+    for section, key in ((settings, "weights"), (settings["data"], "root")):
+        if section.get(key) and (key, section[key]) != ("weights", PUBLIC):
+            section[key] = str(Path(section[key]).expanduser().resolve())
+    return settings
+
+
+def _resumed_settings(config: DictConfig, folder: RunFolder, hydra: HydraConf) -> dict[str, Any]:
+    """The stored settings, with whatever the command line names on top, if that is harmless."""
+    stored, asked = OmegaConf.create(folder.read_settings()), OmegaConf.create(_settings(config))
+    for override in OverridesParser.create().parse_overrides(hydra.overrides.task):
+        if (key := override.key_or_group) not in ("resume", "out", "experiment", "tuning"):
+            OmegaConf.update(stored, key, OmegaConf.select(asked, key), merge=False)
+    settings: Any = OmegaConf.to_container(stored)
+    folder.check_unchanged(settings)
+    return settings
+
+
+def _nearby(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

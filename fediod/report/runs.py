@@ -1,0 +1,160 @@
+"""Finished runs, and the cells of those that differ in their seed alone."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from fediod.runs.files import Rows, flatten, read_metrics, read_stored
+from fediod.runs.folder import RunFolder
+
+NO_PRIVACY = "No privacy"
+NO_GUARANTEE = "No formal guarantee"
+
+# Settings that the report shows in their own right, that repeat another, or that change no result.
+_NOT_A_VARIANT = (
+    "seed",
+    "logger",
+    "privacy.epsilon",
+    "privacy.noise_seed",
+    "federation.clients",
+    "model.optimization",
+    "data.image_size",
+    "data.root",
+)
+_NOT_THE_TASK = ("data.batch_size", "data.augmentation", "data.image_size", "data._target_")
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    settings: dict[str, Any]  # flat, with dotted keys
+    summary: dict[str, Any]
+    rows: Rows
+
+    @classmethod
+    def read(cls, folder: RunFolder, name: str) -> Self:
+        settings = flatten(folder.read_settings(), ".")
+        summary = read_stored(folder.summary, json.loads)
+        return cls(name, settings, summary, read_metrics(folder.metrics))
+
+    @property
+    def task(self) -> str:
+        """Runs of one task were scored on the same test set."""
+        data = str(self.settings["data._target_"]).rpartition(".")[2]
+        options = [
+            f"{key.removeprefix('data.')}={value}"
+            for key, value in self.settings.items()
+            if key.startswith("data.") and not key.startswith(_NOT_THE_TASK) and value is not None
+        ]
+        return f"{data} ({', '.join(options)})" if options else data
+
+    @property
+    def mechanism(self) -> str:
+        return self.summary["privacy"]["mechanism"]
+
+    @property
+    def promise(self) -> str:
+        """What the run's epsilon means. Runs share an axis only if this is the same."""
+        privacy = self.summary["privacy"]
+        if privacy["epsilon"] is None:
+            return NO_PRIVACY if self.mechanism == "none" else NO_GUARANTEE
+        seeded = ", repeatable noise" if privacy["repeatable_noise"] else ""
+        return (
+            f"Per {privacy['unit']}, {privacy['trust']} trust, delta {privacy['delta']:g}{seeded}"
+        )
+
+    @property
+    def epsilon(self) -> float | None:
+        """The budget, or the nominal figure of a run with no guarantee."""
+        return None if self.promise == NO_PRIVACY else self.settings["privacy.epsilon"]
+
+    @property
+    def clients(self) -> int:
+        return self.settings["federation.clients"]
+
+    def scores(self, stage: str) -> dict[str, float | None]:
+        return flatten(self.summary[stage], "/")
+
+
+@dataclass(frozen=True)
+class Cell:
+    promise: str
+    method: str  # the mechanism, and any other setting that sets these runs apart
+    clients: int
+    epsilon: float | None
+    runs: Sequence[Run]
+
+    def score(self, metric: str, stage: str = "test") -> tuple[float, float]:
+        return mean_and_spread(run.scores(stage).get(metric) for run in self.runs)
+
+    def curve(self, name: str) -> dict[int, tuple[float, float]]:
+        points = [
+            (at, row[name]) for run in self.runs for at, row in run.rows.items() if name in row
+        ]
+        by_round = group_by(sorted(points), lambda point: point[0])
+        return {at: mean_and_spread(value for _, value in group) for at, group in by_round.items()}
+
+
+def find_runs(root: Path) -> tuple[list[Run], list[str]]:
+    """The finished runs below `root`, and the names of those that are not."""
+    if not root.is_dir():
+        raise FileNotFoundError(f"There is no folder {root}.")
+    finished, unfinished = [], []
+    marks = ("metrics.csv", "error.txt")
+    for path in sorted({file.parent for mark in marks for file in root.rglob(mark)}):
+        folder, name = RunFolder(path), path.relative_to(root).as_posix()
+        if folder.is_finished:
+            finished.append(Run.read(folder, path.name if path == root else name))
+        elif folder.config.exists() or (path / "error.txt").exists():
+            unfinished.append(name)
+    if not finished:
+        raise ValueError(f"There is no finished run below {root}.")
+    return finished, unfinished
+
+
+def make_cells(runs: Sequence[Run]) -> list[Cell]:
+    cells = []
+    for (promise, mechanism), alike in group_by(runs, lambda r: (r.promise, r.mechanism)).items():
+        keys = sorted({key for run in alike for key in run.settings})
+        varied = [
+            key
+            for key in keys
+            if not key.startswith(_NOT_A_VARIANT)
+            and not (promise == NO_PRIVACY and key.startswith("privacy."))
+            and len({json.dumps(run.settings.get(key)) for run in alike}) > 1
+        ]
+        grouped: dict[tuple[str, int, float | None], list[Run]] = defaultdict(list)
+        for run in alike:
+            method = ", ".join([mechanism, *(f"{key}={run.settings.get(key)}" for key in varied)])
+            grouped[method, run.clients, run.epsilon].append(run)
+        for (method, clients, epsilon), members in grouped.items():
+            if promise == NO_PRIVACY:  # a grid over epsilon repeats these runs exactly
+                members = list({run.settings["seed"]: run for run in members}.values())
+            cells.append(Cell(promise, method, clients, epsilon, members))
+    return sorted(cells, key=_reading_order)
+
+
+def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def mean_and_spread(values: Iterable[float | None]) -> tuple[float, float]:
+    """The mean and the sample standard deviation. A diverged run makes both NaN."""
+    array = np.array(list(values), dtype=float)
+    return float(array.mean()), float(array.std(ddof=min(len(array) - 1, 1)))
+
+
+def _reading_order(cell: Cell) -> tuple[Any, ...]:
+    unprotected = cell.promise in (NO_GUARANTEE, NO_PRIVACY)
+    return unprotected, cell.promise, cell.method, cell.clients, cell.epsilon or 0

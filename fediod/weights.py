@@ -1,0 +1,110 @@
+"""`model.safetensors`: weights, how to rebuild their model, and what they have spent."""
+
+import json
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from boltons.fileutils import atomic_save
+from lightning import LightningModule
+from safetensors import SafetensorError, safe_open
+
+from fediod.lightning_modules.classifier import Classifier
+from fediod.lightning_modules.detector.module import Detector
+from fediod.privacy.guarantee import Guarantee
+
+FORMAT = 1
+PUBLIC = "public"
+
+# Only these are rebuilt from a file, so that loading one never imports what it names.
+_BUILT_IN = {"Detector": Detector, "Classifier": Classifier}
+
+
+def save_model(module: LightningModule, path: str | Path) -> None:
+    """Write the module's weights and its `privacy_spent`."""
+    spent: Guarantee | None = getattr(module, "privacy_spent", None)
+    built_in = type(module) in _BUILT_IN.values()
+    metadata = {
+        "format": FORMAT,
+        "model": type(module).__name__
+        if built_in
+        else f"{module.__module__}.{type(module).__name__}",
+        "options": dict(module.hparams) if built_in else {},
+        "privacy": spent.to_dict() if spent else PUBLIC,
+    }
+    tensors = {
+        name: tensor.cpu().clone(memory_format=torch.contiguous_format)
+        for name, tensor in module.state_dict().items()
+    }
+    content = safetensors.torch.save(tensors, {k: json.dumps(v) for k, v in metadata.items()})
+    with atomic_save(str(path), overwrite_part=True) as file:
+        file.write(content)
+
+
+def load_model(path: str | Path) -> LightningModule:
+    """Rebuild a built-in model from its file, ready to evaluate. `public` is the shipped one."""
+    metadata = _read_metadata(path)
+    if not is_built_in(path):
+        raise ValueError(
+            f"{path} holds a {metadata['model']}, which fediod can't rebuild by itself. Build the "
+            "module and use load_weights."
+        )
+    no_download = {"pretrained": False} if metadata["model"] == "Detector" else {}
+    try:
+        module = _BUILT_IN[metadata["model"]](**metadata["options"], **no_download)
+    except TypeError as error:
+        raise ValueError(f"{path} describes its model wrongly: {error}") from error
+    load_weights(module, path)
+    return module.eval()
+
+
+def load_weights(module: LightningModule, path: str | Path) -> None:
+    """Load a file into a module of the same shape, which then carries what the weights spent."""
+    metadata = _read_metadata(path)
+    tensors, own = safetensors.torch.load_file(_locate(path)), module.state_dict()
+    shapes, own_shapes = ({(n, t.shape) for n, t in state.items()} for state in (tensors, own))
+    if misfits := sorted({name for name, _ in shapes ^ own_shapes}):
+        raise ValueError(
+            f"The weights {path} ({metadata['model']} {metadata['options']}) don't fit this "
+            f"{type(module).__name__}: {len(misfits)} tensors differ, such as {misfits[0]}. Match "
+            "the model's options, or train from scratch with weights=null."
+        )
+    check_classes(metadata["options"].get("class_names"), getattr(module, "class_names", None))
+    module.load_state_dict(tensors)
+    vars(module)["privacy_spent"] = metadata["privacy"]
+
+
+def is_built_in(path: str | Path) -> bool:
+    return _read_metadata(path)["model"] in _BUILT_IN
+
+
+def check_classes(learnt: Any, wanted: Any) -> None:
+    if learnt and wanted and list(learnt) != list(wanted):
+        raise ValueError(f"The weights know the classes {list(learnt)}, not {list(wanted)}.")
+
+
+def _locate(path: str | Path) -> Path:
+    if path == PUBLIC:
+        return Path(str(files("fediod") / "pretrained" / "detector.safetensors"))
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise FileNotFoundError(f"There is no weights file {path}. Give a run's model.safetensors.")
+    return file
+
+
+def _read_metadata(path: str | Path) -> dict[str, Any]:
+    try:
+        with safe_open(_locate(path), "pt") as file:
+            stored = file.metadata() or {}
+        version = int(stored["format"])
+        if version <= FORMAT:
+            model, options, privacy = (
+                json.loads(stored[k]) for k in ("model", "options", "privacy")
+            )
+            spent = None if privacy == PUBLIC else Guarantee.from_dict(privacy)
+            return {"model": str(model), "options": dict(options), "privacy": spent}
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged, or was not written by fediod ({error}).") from error
+    raise ValueError(f"{path} has format {version}: upgrade fediod to read it.")

@@ -1,0 +1,78 @@
+"""From a config to the objects that it describes."""
+
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from hydra.utils import instantiate
+from lightning import LightningDataModule, LightningModule
+from omegaconf import DictConfig
+
+from fediod.datamodules.partition import Dirichlet, Shares
+from fediod.federation.records import Partition
+from fediod.federation.strategy import FederatedStrategy
+from fediod.privacy.settings import Privacy
+from fediod.weights import load_weights
+
+
+def build(node: Any, **arguments: Any) -> Any:
+    """Instantiate a config node, with plain lists and dicts as its arguments."""
+    return instantiate(node, _convert_="all", **arguments)
+
+
+def build_model(config: DictConfig, data: LightningDataModule) -> LightningModule:
+    from_data = {}
+    if "class_names" in config.model and config.model.class_names is None:
+        if not hasattr(data, "class_names"):
+            raise ValueError("The data names no classes: give them as model.class_names=[a,b].")
+        from_data["class_names"] = list(data.class_names)
+    module = build(config.model, **from_data)
+    if config.weights is not None:
+        load_weights(module, config.weights)
+    return module
+
+
+def choose_trainable(module: LightningModule, patterns: list[str]) -> None:
+    """Freeze each parameter that no pattern matches, and the statistics of frozen layers."""
+    names = [name for name, _ in module.named_parameters()]
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            raise ValueError(
+                f"The trainable pattern {pattern!r} matches no weight. Names look like {names[-1]}."
+            )
+    for name, parameter in module.named_parameters():
+        if not any(fnmatchcase(name, pattern) for pattern in patterns):
+            parameter.requires_grad_(False)
+    for layer in module.modules():
+        own = list(layer.parameters(recurse=False))
+        if own and hasattr(layer, "running_mean") and not any(p.requires_grad for p in own):
+            layer.eval()
+
+
+def build_strategy(config: DictConfig, ledger_path: Path) -> FederatedStrategy:
+    federation = config.federation
+    if federation.rounds < 1:
+        raise ValueError(f"federation.rounds must be at least 1, not {federation.rounds}.")
+    return FederatedStrategy(
+        clients=federation.clients,
+        privacy=Privacy(**build(config.privacy)),
+        fraction=federation.fraction,
+        local_epochs=federation.local_epochs,
+        local_steps=federation.local_steps,
+        partition=_partition(federation),
+        keep_optimizer_state=federation.keep_optimizer_state,
+        seed=config.seed,
+        ledger_path=ledger_path,
+    )
+
+
+def _partition(federation: DictConfig) -> Partition | None:
+    shares = None if federation.shares is None else Shares(list(federation.shares))
+    partitions = {"iid": shares, "paper": Shares(), "dirichlet": Dirichlet(federation.alpha)}
+    if federation.partition not in partitions:
+        raise ValueError(
+            f"Unknown partition {federation.partition!r}: choose {', '.join(partitions)}."
+        )
+    if shares and federation.partition != "iid":
+        raise ValueError("federation.shares needs federation.partition=iid.")
+    return partitions[federation.partition]
