@@ -63,6 +63,9 @@ def collate_detections(records: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Te
     return images, pad_sequence([labels for _, labels in records], True, padding_value=-1)
 
 
+collate_detections.independent_records = True  # type: ignore[attr-defined]
+
+
 class DetectionDataModule(SplitDataModule):
     collate = staticmethod(collate_detections)
 

@@ -12,7 +12,9 @@ from fediod.privacy.settings import Privacy
 _DROWNING_RATIO = 3.0
 
 
-def guarantee_sentence(privacy: Privacy, planned: Guarantee | None, rounds: int) -> str:
+def guarantee_sentence(
+    privacy: Privacy, planned: Guarantee | None, rounds: int, start_is_assumed_public: bool
+) -> str:
     if planned is None:
         return "Privacy: none is needed, as the training data is declared public."
     if isinstance(privacy.method, NoPrivacy):
@@ -25,7 +27,7 @@ def guarantee_sentence(privacy: Privacy, planned: Guarantee | None, rounds: int)
     if planned.epsilon is None:
         return (
             "Privacy: no formal guarantee, because the starting weights were trained on private "
-            "data without one. Start from public weights to get one."
+            "data without one, or their history is unknown. Start from public weights to get one."
         )
     protected = "training record" if privacy.per_record else "client's whole data"
     sentence = (
@@ -34,8 +36,13 @@ def guarantee_sentence(privacy: Privacy, planned: Guarantee | None, rounds: int)
         f"clients ({privacy.method.name} noise, multiplier "
         f"{planned.releases[-1].noise_multiplier:.3g})."
     )
+    if start_is_assumed_public:
+        sentence += " This assumes that the starting weights are random or public."
     if planned.repeatable_noise:
-        sentence += " Whoever knows noise_seed can remove the noise: use it for simulation only."
+        sentence += (
+            " Whoever knows noise_seed can remove the noise, and so can whoever sees two runs that "
+            "share it: use it for simulation only."
+        )
     return sentence
 
 

@@ -1,6 +1,7 @@
 """Checkpoints that survive a crash in mid-write, and that run no code when they load."""
 
 import io
+from collections.abc import Mapping
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -8,6 +9,9 @@ from typing import Any
 import torch
 from boltons.fileutils import atomic_save
 from lightning.pytorch.plugins import TorchCheckpointIO
+
+from fediod.privacy.guarantee import Guarantee
+from fediod.privacy.provenance import UNKNOWN
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -29,3 +33,10 @@ class AtomicCheckpointIO(TorchCheckpointIO):
             return super().load_checkpoint(path, map_location, weights_only is not False)
         except (UnpicklingError, RuntimeError, EOFError) as error:
             raise ValueError(f"{path} is damaged, or holds more than tensors and data.") from error
+
+
+def checkpoint_spend(checkpoint: Mapping[str, Any]) -> Guarantee | None:
+    """What the weights in a checkpoint have spent; None if they are public."""
+    if "privacy_spent" not in checkpoint:
+        return UNKNOWN
+    return checkpoint["privacy_spent"] and Guarantee.from_dict(checkpoint["privacy_spent"])

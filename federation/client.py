@@ -1,10 +1,12 @@
 """The client half: a broadcast in, a reply out. Nothing else leaves it."""
 
+import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.seed import isolate_rng
 from numpy.typing import NDArray
 from torch import Tensor
@@ -24,6 +26,17 @@ from fediod.privacy.papers import histogram_divergence
 from fediod.privacy.secure_random import SecureRandom
 from fediod.privacy.settings import Privacy
 
+_DATA_HOOKS = (
+    "on_train_epoch_start",
+    "on_train_batch_start",
+    "on_before_zero_grad",
+    "on_before_backward",
+    "backward",
+    "on_after_backward",
+    "on_train_batch_end",
+    "on_train_epoch_end",
+)
+
 
 @dataclass
 class Client:
@@ -34,7 +47,7 @@ class Client:
     optimizer_state: dict[str, Any] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Workbench:
     """What all the clients of one process share."""
 
@@ -44,6 +57,7 @@ class Workbench:
     plan: Plan
     privacy: Privacy
     keep_optimizer_state: bool
+    earlier_runs: int  # behind the starting weights; a seeded run must not repeat their noise
 
 
 class LocalTraining(ABC):
@@ -56,7 +70,8 @@ class LocalTraining(ABC):
         bench, stream = self.bench, (broadcast.round_index, client.index)
         with isolate_rng(include_cuda=torch.cuda.is_initialized()):
             seed_globals(int(public_rng(bench.plan.seed, Stream.TRAINING, *stream).integers(2**32)))
-            return self.reply(client, broadcast, SecureRandom(bench.privacy.noise_seed, stream))
+            random = SecureRandom(bench.privacy.noise_seed, (bench.earlier_runs, *stream))
+            return self.reply(client, broadcast, random)
 
     @abstractmethod
     def reply(self, client: Client, broadcast: Broadcast, random: SecureRandom) -> Reply: ...
@@ -87,7 +102,6 @@ class LocalTraining(ABC):
                 module.on_before_backward(outputs["loss"])
                 module.backward(outputs["loss"])
                 module.on_after_backward()
-            module.on_before_optimizer_step(optimizer.optimizer)
             optimizer.step()
             module.on_train_batch_end(outputs, batch, index)
         module.on_train_epoch_end()
@@ -148,6 +162,12 @@ class PerRecord(LocalTraining):
         super().__init__(bench)
         self._release = release
         fix_statistics(bench.replica.module)
+        if skipped := [hook for hook in _DATA_HOOKS if is_overridden(hook, bench.replica.module)]:
+            warnings.warn(
+                f"Per-record privacy doesn't call {', '.join(skipped)}: those hooks could write "
+                "un-noised data into the weights. on_before_optimizer_step is called.",
+                stacklevel=1,
+            )
         with isolate_rng(include_cuda=torch.cuda.is_initialized()):
             self._gradients = choose_gradients(bench.replica, bench.records.collate, public)
 

@@ -19,6 +19,11 @@ class Layout:
         dtypes = (parameter.dtype for parameter in parameters.values())
         self.dtype = reduce(torch.promote_types, dtypes, torch.float32)
 
+    def check_unchanged(self, module: nn.Module) -> None:
+        trainable = [name for name, p in module.named_parameters() if p.requires_grad]
+        if trainable != self.parameter_names:
+            raise ValueError("Weights can't be frozen or unfrozen during a federated fit.")
+
     def tensors(self, module: nn.Module) -> dict[str, Tensor]:
         """The module's own tensors, not copies."""
         everything = dict(module.named_parameters()) | dict(module.named_buffers())

@@ -17,8 +17,8 @@ class LocalOptimizer:
         self, replica: Replica, broadcast: Broadcast, steps: int, state: dict[str, Any] | None
     ) -> None:
         self._module, self._trainer = replica.module, replica.trainer
-        self._metrics = broadcast.metrics
         trainer = replica.trainer
+        trainer.callback_metrics = broadcast.metrics
         trainer.current_epoch, trainer.num_training_batches = broadcast.round_index, steps
         trainer.global_step = broadcast.round_index * steps
         trainer.optimizers, self._schedules = _init_optimizers_and_lr_schedulers(replica.module)
@@ -38,6 +38,7 @@ class LocalOptimizer:
 
     def step(self) -> None:
         trainer = self._trainer
+        self._module.on_before_optimizer_step(self.optimizer)
         if trainer.gradient_clip_val:
             by_value = trainer.gradient_clip_algorithm == "value"
             clip = clip_grad_value_ if by_value else clip_grad_norm_
@@ -57,7 +58,7 @@ class LocalOptimizer:
 
     def _advance(self, interval: str, now: int) -> None:
         for schedule in self._schedules:
-            metric = self._metrics.get(schedule.monitor or "")
+            metric = self._trainer.callback_metrics.get(schedule.monitor or "")
             if schedule.interval != interval or (schedule.reduce_on_plateau and metric is None):
                 continue
             due = now // schedule.frequency - self._clock[interval] // schedule.frequency

@@ -28,6 +28,7 @@ def public_rng(seed: int, stream: Stream, *labels: int) -> np.random.Generator:
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     sizes: tuple[int, ...]  # records at each client
+    partition: str  # a digest of who holds which records
     rounds: int
     fraction: float
     local_epochs: int
@@ -64,6 +65,7 @@ class Plan:
         turns = Counter(client for index in range(self.rounds) for client in self.cohort(index))
         return Exposure(
             clients=len(self.sizes),
+            partition=self.partition,
             turns=max(turns.values()),
             releases_per_turn=self.steps(0) if self.per_record else 1,
             sampling_rate=self.sampling_rate if self.per_record else 1.0,

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from opacus.grad_sample.conv import compute_conv_grad_sample
 from opacus.grad_sample.grad_sample_module import GradSampleHooks
 from torch import Tensor, nn
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, default_collate
 
 from fediod.federation.records import seed_globals
 from fediod.federation.replica import Replica
@@ -24,7 +24,7 @@ Collate = Callable[[list[Any]], Any]
 Draw = tuple[int, int]  # a record's index, and the seed of its augmentation and dropout
 
 _BLOCK = 32
-_PROBE_RECORDS = 6
+_PROBE_RECORDS = 8
 
 
 class RecordGradients(Protocol):
@@ -78,7 +78,7 @@ class Batched:
 
 def choose_gradients(replica: Replica, collate: Collate, public: Dataset | None) -> RecordGradients:
     """Batched if the module declares `independent_records`, and `public` records bear that out."""
-    if getattr(replica.module, "independent_records", False):
+    if _declares_independence(type(replica.module)):
         if (objection := _objection(replica, collate, public)) is None:
             return Batched(replica, collate)
         warnings.warn(
@@ -89,12 +89,22 @@ def choose_gradients(replica: Replica, collate: Collate, public: Dataset | None)
     return OneAtATime(replica, collate)
 
 
+def _declares_independence(owner: object) -> bool:
+    """A subclass has to say it for itself, as it may have changed the loss."""
+    return bool(getattr(owner, "__dict__", {}).get("independent_records"))
+
+
 def _objection(replica: Replica, collate: Collate, public: Dataset | None) -> str | None:
-    count = 0 if public is None else min(len(public), _PROBE_RECORDS)  # type: ignore[arg-type]
+    if collate is not default_collate and not _declares_independence(collate):
+        return "its collate_fn doesn't"
+    if replica.changes_batches:
+        return "a batch transfer hook could mix them"
+    count = 0 if public is None else len(public)  # type: ignore[arg-type]
     if public is None or count < 2:
         return "there are no validation records to check that on"
     exact = Replica(replica.module, replace(replica.trainer, autocast=nullcontext))
-    draws = [(index, index) for index in range(count)]
+    spread = {step * count // _PROBE_RECORDS for step in range(_PROBE_RECORDS)}  # over all classes
+    draws = [(index, index) for index in spread]
     try:
         alone = torch.cat(list(OneAtATime(exact, collate)(public, draws)))
         together = torch.cat(list(Batched(exact, collate)(public, draws)))

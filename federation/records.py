@@ -1,6 +1,7 @@
 """A training loader, taken apart so that clients can draw their own batches from it."""
 
 import random
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.utils.data import (
+    ConcatDataset,
     DataLoader,
     Dataset,
     RandomSampler,
@@ -51,6 +53,16 @@ class Records:
     def __len__(self) -> int:
         return len(self.dataset)  # type: ignore[arg-type]
 
+    def check_distinct(self) -> None:
+        """A record that stands twice would move a clipped sum twice as far."""
+        if isinstance(self.dataset, Subset | ConcatDataset):
+            origins = {_origin(self.dataset, index) for index in range(len(self))}
+            if len(origins) < len(self):
+                raise ValueError(
+                    "The training data repeats records, which would multiply their epsilon. "
+                    "Weight their loss instead."
+                )
+
     def split(self, clients: int, partition: Partition | None, seed: int) -> Sequence[NDArray]:
         """The sorted indices of each client; equal random shares unless `partition` is given."""
         if clients > len(self):
@@ -77,6 +89,16 @@ class Records:
                 order = rng.permutation(shard) if self.shuffle else shard
             indices = order[position * self.batch_size : (position + 1) * self.batch_size]
             yield self.collate([self.dataset[index] for index in indices.tolist()])
+
+
+def _origin(dataset: Dataset, index: int) -> tuple[int, int]:
+    """The underlying data set's identity, and the index in it."""
+    if isinstance(dataset, Subset):
+        return _origin(dataset.dataset, int(dataset.indices[index]))
+    if isinstance(dataset, ConcatDataset):
+        part = bisect_right(dataset.cumulative_sizes, index)
+        return _origin(dataset.datasets[part], index - [0, *dataset.cumulative_sizes][part])
+    return id(dataset), index
 
 
 def seed_globals(seed: int) -> None:

@@ -16,6 +16,12 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 from torchmetrics import Metric
 
+_TRANSFER_HOOKS = (
+    "on_before_batch_transfer",
+    "transfer_batch_to_device",
+    "on_after_batch_transfer",
+)
+
 
 @dataclass
 class ClientTrainer:
@@ -31,6 +37,7 @@ class ClientTrainer:
     global_step: int = 0
     num_training_batches: int = 0
     optimizers: list[torch.optim.Optimizer] = field(default_factory=list)
+    callback_metrics: dict[str, float] = field(default_factory=dict)  # the server's
     lr_scheduler_configs: list[Any] = field(default_factory=list)
 
     logger = DummyLogger()
@@ -64,14 +71,20 @@ class Replica:
         self._takes_index = len(signature(module.training_step).parameters) > 1
         self._logged: dict[str, list[Any]] = defaultdict(list)
 
+    @property
+    def changes_batches(self) -> bool:
+        owners = (self.module, self.trainer.datamodule)
+        return any(is_overridden(hook, owner) for hook in _TRANSFER_HOOKS for owner in owners)
+
     def copy(self) -> Self:
         return type(self)(self.module, self.trainer)
 
     def transfer(self, batch: Any) -> Any:
         """Take a batch to the device through Lightning's three hooks."""
-        batch = self._hook("on_before_batch_transfer")(self.trainer.convert_input(batch), 0)
-        batch = self._hook("transfer_batch_to_device")(batch, self.module.device, 0)
-        return self._hook("on_after_batch_transfer")(batch, 0)
+        before, to_device, after = map(self._hook, _TRANSFER_HOOKS)
+        return after(
+            to_device(before(self.trainer.convert_input(batch), 0), self.module.device, 0), 0
+        )
 
     def training_step(self, batch: Any, index: int) -> dict[str, Any]:
         """The step's outputs; they have no `loss` if the module skips the batch."""

@@ -1,14 +1,19 @@
 """The user's module in its role as the global model, which sees rounds and never a batch."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from lightning import LightningModule, Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from fediod.federation.layout import Layout
+
 _CLIENT_HOOKS = (
     "on_train_epoch_start",
     "on_train_batch_start",
+    "on_before_optimizer_step",
     "on_train_batch_end",
     "on_train_epoch_end",
 )
@@ -23,6 +28,8 @@ def check_supported(module: LightningModule, trainer: Trainer) -> None:
     """Refuse what the clients' loop would otherwise pass over in silence."""
     if not module.automatic_optimization:
         raise ValueError("Federated training steps the optimiser: leave automatic_optimization on.")
+    if module._compiler_ctx is not None:
+        raise ValueError("Clients can't copy a compiled module: pass it without torch.compile.")
     for hook in _UNSUPPORTED_HOOKS:
         if is_overridden(hook, module):
             raise ValueError(f"Federated training steps the optimiser, and can't call your {hook}.")
@@ -40,6 +47,24 @@ def make_global_model(module: LightningModule) -> None:
     shadows["_on_before_batch_transfer"] = partial(_unless_round, module)
     vars(module).update(shadows)
     module.automatic_optimization = False
+
+
+@contextmanager
+def sealed(module: LightningModule, layout: Layout) -> Iterator[None]:
+    """Refuse a round that changes a tensor outside the layout, and undo the change.
+
+    A replica can reach the global model through a closure, which copying doesn't cut.
+    """
+    named = (*module.named_parameters(), *module.named_buffers())
+    before = {name: t.detach().clone() for name, t in named if name not in layout.shapes}
+    yield
+    for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+        if name in before and not (tensor.equal(before[name]) or before[name].isnan().any()):
+            module.load_state_dict(before, strict=False)
+            raise ValueError(
+                f"A client wrote to the server's {name} with no noise. Look for a lambda or a hook "
+                "that closes over the module, and make it a method."
+            )
 
 
 def keep_step_count(trainer: Trainer) -> None:

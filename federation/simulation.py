@@ -3,6 +3,7 @@
 import hashlib
 import uuid
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,11 +27,12 @@ from fediod.federation.plan import Plan
 from fediod.federation.records import Partition, Records
 from fediod.federation.replica import ClientTrainer, Replica
 from fediod.federation.server import Server
-from fediod.federation.server_module import restore_module
+from fediod.federation.server_module import restore_module, sealed
 from fediod.privacy.guarantee import Guarantee
 from fediod.privacy.ledger import Ledger
 from fediod.privacy.mechanism import Mechanism
 from fediod.privacy.noised_sum import NoisedSum
+from fediod.privacy.provenance import has_record, record_spend, recorded_spend
 from fediod.privacy.settings import Privacy
 
 FORMAT = 1
@@ -72,11 +74,14 @@ class Simulation:
     ) -> None:
         self._federation, self._trainer, self._records = federation, trainer, records
         self._module, self._privacy = trainer.lightning_module, federation.privacy
+        if self._privacy.is_sound:
+            records.check_distinct()
         shards = records.split(federation.clients, federation.partition, federation.seed)
         self._clients = [Client(index, shard) for index, shard in enumerate(shards)]
         self._layout = Layout(self._module, with_buffers=not self._privacy.is_sound)
         self._plan = Plan(
             sizes=tuple(len(shard) for shard in shards),
+            partition=hashlib.sha256(b",".join(map(bytes, shards))).hexdigest()[:16],
             rounds=_rounds(trainer),
             fraction=federation.fraction,
             local_epochs=federation.local_epochs,
@@ -86,7 +91,8 @@ class Simulation:
             per_record=self._privacy.per_record,
             seed=federation.seed,
         )
-        self._inherited: Guarantee | None = getattr(self._module, "privacy_spent", None)
+        self._inherited = recorded_spend(self._module)
+        self._start_is_assumed_public = not has_record(self._module) and restored is None
         ledger_path = federation.ledger_path
         if restored is not None:
             self._restore(restored)
@@ -95,9 +101,14 @@ class Simulation:
         if restored is not None:
             self._record_spend()
 
+    @cached_property
+    def planned(self) -> Guarantee | None:
+        """The spend at the end of the fit."""
+        return self._ledger.planned() if self._ledger else self._spent()
+
     def sentence(self) -> str:
-        planned = self._ledger.planned() if self._ledger else self._spent()
-        return guarantee_sentence(self._privacy, planned, self._plan.rounds)
+        rounds, assumed = self._plan.rounds, self._start_is_assumed_public
+        return guarantee_sentence(self._privacy, self.planned, rounds, assumed)
 
     def warning(self) -> str | None:
         if self._ledger is None:
@@ -107,9 +118,11 @@ class Simulation:
 
     def run_round(self, index: int) -> dict[str, float] | None:
         """The round's metrics, or None if the budget allows no more."""
-        logged = self._trainer.callback_metrics
+        self._layout.check_unchanged(self._module)
+        logged = {name: float(value) for name, value in self._trainer.callback_metrics.items()}
         try:
-            metrics = self._server.run_round(index, {k: float(v) for k, v in logged.items()})
+            with sealed(self._module, self._layout) if self._ledger else nullcontext():
+                metrics = self._server.run_round(index, logged)
         finally:
             spent = self._record_spend()
         if metrics is not None and spent is not None and spent.epsilon is not None:
@@ -127,13 +140,12 @@ class Simulation:
 
     def _terms(self) -> dict[str, Any]:
         """What decides whose spend is whose, and so may not change when a fit resumes."""
-        dealt = hashlib.sha256(b",".join(client.shard.tobytes() for client in self._clients))
         return {
             "mechanism": self._privacy.method.name,
             "public_data": self._privacy.public_data,
             "seed": self._federation.seed,
             "fraction": self._federation.fraction,
-            "partition": dealt.hexdigest()[:16],
+            "partition": self._plan.partition,
         }
 
     def _restore(self, state: Mapping[str, Any]) -> None:
@@ -166,7 +178,7 @@ class Simulation:
         return Guarantee(mechanism=self._privacy.method.name)
 
     def _record_spend(self) -> Guarantee | None:
-        spent = vars(self._module)["privacy_spent"] = self._spent()
+        record_spend(self._module, spent := self._spent())
         return spent
 
     @cached_property
@@ -190,8 +202,15 @@ class Simulation:
         )
         replica = Replica(self._module, client_trainer)
         restore_module(replica.module)
-        keep_state = self._federation.keep_optimizer_state
-        bench = Workbench(replica, self._records, self._layout, self._plan, privacy, keep_state)
+        bench = Workbench(
+            replica=replica,
+            records=self._records,
+            layout=self._layout,
+            plan=self._plan,
+            privacy=privacy,
+            keep_optimizer_state=self._federation.keep_optimizer_state,
+            earlier_runs=len(self._inherited.releases) if self._inherited else 0,
+        )
         if self._ledger is None:
             return Unprotected(bench)
         assert isinstance(privacy.method, Mechanism)

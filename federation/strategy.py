@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning import LightningModule, Trainer
+from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from lightning.pytorch.trainer.states import TrainerFn
 
-from fediod.federation.checkpoint_io import AtomicCheckpointIO
+from fediod.federation.checkpoint_io import AtomicCheckpointIO, checkpoint_spend
 from fediod.federation.records import Partition, Records
 from fediod.federation.server_module import (
     Round,
@@ -23,6 +23,7 @@ from fediod.federation.server_module import (
 )
 from fediod.federation.simulation import Federation, Simulation
 from fediod.privacy.guarantee import Guarantee
+from fediod.privacy.provenance import record_spend, recorded_spend
 from fediod.privacy.settings import Privacy
 
 ServerOptimizer = Callable[[list[torch.nn.Parameter]], torch.optim.Optimizer]
@@ -88,7 +89,7 @@ class FederatedStrategy(SingleDeviceStrategy):
     @property
     def guarantee(self) -> Guarantee | None:
         """What the module's weights have spent so far; None while they are public."""
-        return getattr(self.lightning_module, "privacy_spent", None)
+        return recorded_spend(self._module)
 
     @property
     def _module(self) -> LightningModule:
@@ -144,9 +145,16 @@ class FederatedStrategy(SingleDeviceStrategy):
         self._module.log_dict(metrics, batch_size=1)
 
     def save_checkpoint(self, checkpoint: dict[str, Any], *args: Any, **kwargs: Any) -> None:
+        spent = self.guarantee
         if self._simulation is not None:
             checkpoint["federation"] = self._simulation.state_dict()
-        checkpoint["privacy_spent"] = self.guarantee and self.guarantee.to_dict()
+            # The whole fit's spend: which checkpoint gets picked can depend on later rounds.
+            spent = self._simulation.planned
+        checkpoint["privacy_spent"] = spent and spent.to_dict()
+        if self.federation.privacy.is_sound:  # a datamodule's arguments and state may be its data
+            datamodule = getattr(self._module.trainer, "datamodule", None)
+            checkpoint.pop(type(datamodule).__qualname__, None)
+            checkpoint.pop(LightningDataModule.CHECKPOINT_HYPER_PARAMS_KEY, None)
         super().save_checkpoint(checkpoint, *args, **kwargs)
 
     def load_model_state_dict(self, checkpoint: Mapping[str, Any], strict: bool = True) -> None:
@@ -155,8 +163,7 @@ class FederatedStrategy(SingleDeviceStrategy):
             if "federation" not in checkpoint:
                 raise ValueError("Only a checkpoint of a federated fit can resume one.")
             self._restored = checkpoint["federation"]
-        if spent := checkpoint.get("privacy_spent"):
-            vars(self._module)["privacy_spent"] = Guarantee.from_dict(spent)
+        record_spend(self._module, checkpoint_spend(checkpoint))
 
     def on_exception(self, exception: BaseException) -> None:
         self._end_fit()

@@ -11,20 +11,27 @@ from boltons.fileutils import atomic_save
 from lightning import LightningModule
 from safetensors import SafetensorError, safe_open
 
+from fediod.federation.checkpoint_io import AtomicCheckpointIO, checkpoint_spend
 from fediod.lightning_modules.classifier import Classifier
 from fediod.lightning_modules.detector.module import Detector
 from fediod.privacy.guarantee import Guarantee
+from fediod.privacy.provenance import UNKNOWN, has_record, record_spend, recorded_spend
 
 FORMAT = 1
 PUBLIC = "public"
+_CHECKPOINT = ".ckpt"
 
 # Only these are rebuilt from a file, so that loading one never imports what it names.
 _BUILT_IN = {"Detector": Detector, "Classifier": Classifier}
 
 
-def save_model(module: LightningModule, path: str | Path) -> None:
-    """Write the module's weights and its `privacy_spent`."""
-    spent: Guarantee | None = getattr(module, "privacy_spent", None)
+def save_model(module: LightningModule, path: str | Path, *, public: bool = False) -> None:
+    """Write the module's weights and what they have spent.
+
+    Weights that fediod neither trained nor loaded claim no guarantee, unless you declare them
+    `public`: trained on no data that needs protection.
+    """
+    spent = recorded_spend(module) if public or has_record(module) else UNKNOWN
     built_in = type(module) in _BUILT_IN.values()
     metadata = {
         "format": FORMAT,
@@ -61,10 +68,14 @@ def load_model(path: str | Path) -> LightningModule:
 
 
 def load_weights(module: LightningModule, path: str | Path) -> None:
-    """Load a file into a module of the same shape, which then carries what the weights spent."""
+    """Load a model file or a `.ckpt` into a module, which then carries what the weights spent."""
     metadata = _read_metadata(path)
-    tensors, own = safetensors.torch.load_file(_locate(path)), module.state_dict()
-    shapes, own_shapes = ({(n, t.shape) for n, t in state.items()} for state in (tensors, own))
+    if Path(path).suffix == _CHECKPOINT:
+        tensors = metadata["tensors"]
+    else:
+        tensors = safetensors.torch.load_file(_locate(path))
+    states = (tensors, module.state_dict())
+    shapes, own_shapes = ({(name, t.shape) for name, t in state.items()} for state in states)
     if misfits := sorted({name for name, _ in shapes ^ own_shapes}):
         raise ValueError(
             f"The weights {path} ({metadata['model']} {metadata['options']}) don't fit this "
@@ -73,7 +84,7 @@ def load_weights(module: LightningModule, path: str | Path) -> None:
         )
     check_classes(metadata["options"].get("class_names"), getattr(module, "class_names", None))
     module.load_state_dict(tensors)
-    vars(module)["privacy_spent"] = metadata["privacy"]
+    record_spend(module, metadata["privacy"])
 
 
 def is_built_in(path: str | Path) -> bool:
@@ -95,6 +106,12 @@ def _locate(path: str | Path) -> Path:
 
 
 def _read_metadata(path: str | Path) -> dict[str, Any]:
+    if Path(path).suffix == _CHECKPOINT:
+        saved = AtomicCheckpointIO().load_checkpoint(_locate(path))
+        if "state_dict" not in saved:
+            raise ValueError(f"{path} is not a Lightning checkpoint.")
+        tensors, spent = saved["state_dict"], checkpoint_spend(saved)
+        return {"model": "checkpoint", "options": {}, "privacy": spent, "tensors": tensors}
     try:
         with safe_open(_locate(path), "pt") as file:
             stored = file.metadata() or {}

@@ -11,7 +11,7 @@ class Guarantee:
     """The spend of the worst-off record or client. With no guarantee, `epsilon` is None.
 
     `repeatable_noise` says that some of the noise came from a seed, and so can be removed by
-    whoever knows it.
+    whoever knows it. `partition` identifies the clients that a per-client guarantee is about.
     """
 
     mechanism: str
@@ -21,6 +21,7 @@ class Guarantee:
     trust: str | None = None
     releases: tuple[Release, ...] = ()
     repeatable_noise: bool = False
+    partition: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"releases": [asdict(release) for release in self.releases]}

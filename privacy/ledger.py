@@ -20,6 +20,7 @@ class Exposure:
     """How a run will touch the data. All of it is fixed beforehand, and public."""
 
     clients: int
+    partition: str  # a digest of who holds which records
     turns: int  # rounds that the busiest client takes part in
     releases_per_turn: int
     sampling_rate: float
@@ -88,6 +89,7 @@ class Ledger:
             releases=releases,
             repeatable_noise=privacy.noise_seed is not None
             or (inherited is not None and inherited.repeatable_noise),
+            partition=exposure.partition if privacy.per_client else None,
         )
 
     def _calibrate(self) -> float:
@@ -97,6 +99,11 @@ class Ledger:
                 raise ValueError(
                     f"The starting weights were protected per {inherited.unit}, which doesn't add "
                     f"up with a budget per {privacy.unit}. Set privacy.unit={inherited.unit}."
+                )
+            if privacy.per_client and inherited.partition != exposure.partition:
+                raise ValueError(
+                    "The starting weights were protected per client, but for other clients. Keep "
+                    "the data, clients, partition and seed of the run that trained them."
                 )
             if (spent := self._accountant.epsilon(self._earlier)) > 0.99 * privacy.epsilon:
                 raise ValueError(

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pytest
 import torch
-from lightning import seed_everything
+from lightning import LightningDataModule, Trainer, seed_everything
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from scipy import stats
-from torch.utils.data import Dataset, TensorDataset
+from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset
 
-from fediod import Privacy, Shares, load_weights, save_model
+from fediod import FederatedStrategy, Privacy, Shares, load_weights, save_model
 from fediod.privacy.gaussian import Gaussian
-from toys import FailOnce, Net, Probe, accuracy, blobs, fit, weights
+from toys import QUIET, FailOnce, Net, Probe, accuracy, blobs, fit, weights
 
 units = pytest.mark.parametrize("unit", ["record", "client"])
 pytestmark = pytest.mark.filterwarnings("ignore:The noise will drown")
@@ -52,6 +52,13 @@ def test_every_client_and_round_has_noise_of_its_own():
     probe, privacy = Probe(20_000), Privacy(unit="client", noise_seed=0)
     fit(probe, torch.zeros(4, 20_000), privacy=privacy, clients=4, rounds=9)
     expected = probe.privacy_spent.releases[0].noise_multiplier * (9 / 4) ** 0.5
+    assert float(probe.released.std()) == pytest.approx(expected, rel=0.03)
+
+
+def test_every_local_step_has_noise_of_its_own():
+    probe = Probe(20_000)
+    fit(probe, torch.zeros(2, 20_000), privacy=Privacy(noise_seed=0), local_steps=9)
+    expected = probe.privacy_spent.releases[0].noise_multiplier * 9**0.5 / 2
     assert float(probe.released.std()) == pytest.approx(expected, rel=0.03)
 
 
@@ -205,7 +212,9 @@ def test_a_step_that_writes_into_its_weights_or_remembers_records_gains_nothing(
 
 
 def test_a_false_claim_of_independence_is_caught():
-    class Mixup(BatchedProbe):
+    class Mixup(Probe):
+        independent_records = True
+
         def training_step(self, batch, batch_idx):
             return self.layer((batch[0] + batch[0][:1]) / 2).mean()
 
@@ -251,13 +260,13 @@ def test_weights_with_no_guarantee_never_regain_one(name, capsys):
     assert capsys.readouterr().out.count("no formal guarantee") == 3
 
 
-def crashed_fit(privacy):
+def crashed_fit(privacy, net=None):
     options = {
         "enable_checkpointing": True,
         "callbacks": [FailOnce(), ModelCheckpoint(".", "last")],
     }
     with pytest.raises(RuntimeError, match="cosmic ray"):
-        fit(Net(), privacy=privacy, rounds=5, trainer=options)
+        fit(net or Net(), privacy=privacy, rounds=5, trainer=options)
 
 
 def test_a_round_lost_in_a_crash_stays_charged_and_the_run_stops_early(capsys):
@@ -276,6 +285,131 @@ def test_a_fit_does_not_resume_for_more_rounds_or_without_its_ledger():
     next(Path("ledgers").iterdir()).unlink()
     with pytest.raises(FileNotFoundError, match="ledger"):
         fit(Net(), privacy=Privacy(), rounds=5, ckpt_path="last.ckpt")
+
+
+@pytest.mark.parametrize("change", [{"seed": 1}, {"clients": 2}, {"privacy": "none"}])
+def test_a_fit_does_not_resume_with_other_clients_or_another_mechanism(change):
+    crashed_fit(Privacy())
+    with pytest.raises(ValueError, match="can't be resumed"):
+        fit(Net(), **{"privacy": Privacy(), "rounds": 5, "ckpt_path": "last.ckpt"} | change)
+
+
+def test_a_resumed_fit_remembers_what_its_starting_weights_had_spent():
+    fit(net := Net(), privacy=Privacy(epsilon=1, noise_seed=0))
+    crashed_fit(Privacy(), net)
+    fit(resumed := Net(), privacy=Privacy(), rounds=5, ckpt_path="last.ckpt")
+    assert len(resumed.privacy_spent.releases) == 2
+    assert resumed.privacy_spent.repeatable_noise
+
+
+def test_an_early_checkpoint_carries_the_spend_of_its_whole_fit():
+    crashed_fit(Privacy())
+    load_weights(loaded := Net(), "last.ckpt")
+    validator = Trainer(strategy=FederatedStrategy(), **QUIET)
+    validator.validate(validated := Net(), DataLoader(blobs(), 50), "last.ckpt", verbose=False)
+    assert loaded.privacy_spent == validated.privacy_spent
+    assert loaded.privacy_spent.epsilon > 2.95
+
+
+def test_weights_of_unknown_history_are_not_saved_as_public(capsys):
+    for public in (False, True):
+        save_model(Net(), "net.safetensors", public=public)
+        load_weights(net := Net(), "net.safetensors")
+        fit(net, privacy="gaussian")
+        assert (net.privacy_spent.epsilon is not None) == public
+    assert "assumes" not in capsys.readouterr().out
+    fit(Net(), privacy="gaussian")
+    assert "assumes that the starting weights are random or public" in capsys.readouterr().out
+
+
+def test_a_reused_layer_brings_its_spend_along():
+    fit(donor := Net(), privacy="none")
+    net = Net()
+    net.layers[0] = donor.layers[0]
+    fit(net, privacy="gaussian")
+    assert net.privacy_spent.epsilon is None
+
+
+def test_a_spend_per_client_does_not_pass_to_other_clients():
+    fit(net := Net(), privacy=Privacy(unit="client", epsilon=2), clients=20)
+    with pytest.raises(ValueError, match="other clients"):
+        fit(net, privacy=Privacy(unit="client"), clients=2)
+
+
+def test_a_seeded_run_does_not_repeat_the_noise_in_its_starting_weights():
+    probe, zeros = Probe(1000), torch.zeros(2, 1000)
+    fit(probe, zeros, privacy=Privacy(epsilon=1, noise_seed=0))
+    first = probe.released.clone()
+    fit(probe, zeros, privacy=Privacy(epsilon=2, noise_seed=0))
+    assert abs(stats.pearsonr(first, probe.released - first).statistic) < 0.15
+
+
+def test_repeated_records_are_refused():
+    with pytest.raises(ValueError, match="repeats records"):
+        fit(Net(), (data := blobs()) + Subset(data, [7]), privacy="gaussian")
+
+
+def test_one_clients_data_does_not_linger_into_the_next_ones_update():
+    class Remembering(Probe):
+        remembered = 0
+
+        def training_step(self, batch, batch_idx):
+            self.remembered = self.remembered + batch[0]
+            return self.layer(self.remembered).mean()
+
+    privacy = Privacy(Silent(), unit="client")
+    assert released(torch.eye(2), privacy, Remembering, clients=2).tolist() == [0.5, 0.5]
+
+
+def test_a_random_optimiser_step_does_not_reveal_who_was_drawn():
+    class Shaky(Probe):
+        def on_before_optimizer_step(self, optimizer):
+            self.layer.weight.grad = torch.rand(1, 1)
+
+    class Hungry(TensorDataset):
+        def __getitem__(self, index):
+            return (torch.rand(int(self.tensors[0][index]))[:1],)
+
+    privacy = Privacy(Silent(), noise_seed=0)
+    one, other = (released(Hungry(torch.tensor([n])), privacy, Shaky, size=1) for n in (1, 5))
+    assert one == other != 0
+
+
+def test_a_closure_over_the_global_model_cannot_write_to_it():
+    net = Net(batch_norm=True)
+    net.layers.register_forward_pre_hook(
+        lambda *_: net.layers[1].running_mean.add_(1) is None or None
+    )
+    with pytest.raises(ValueError, match="closes over the module"):
+        fit(net, privacy=Privacy(unit="client"))
+    assert not net.layers[1].running_mean.any()
+
+
+def test_a_datamodules_arguments_stay_out_of_the_checkpoint():
+    class InMemory(LightningDataModule):
+        def __init__(self, secret):
+            super().__init__()
+            self.save_hyperparameters()
+
+        def state_dict(self):
+            return dict(self.hparams)
+
+        def train_dataloader(self):
+            return DataLoader(blobs(), 60)
+
+    trainer = Trainer(strategy=FederatedStrategy(), max_epochs=1, **QUIET)
+    trainer.fit(Net(), InMemory("the raw records"))
+    trainer.save_checkpoint("fit.ckpt")
+    assert b"the raw records" not in Path("fit.ckpt").read_bytes()
+
+
+def test_hooks_that_per_record_privacy_cannot_call_are_named():
+    class Clamping(Net):
+        def on_train_batch_end(self, *args):
+            raise AssertionError("it saw a batch")
+
+    with pytest.warns(UserWarning, match="doesn't call on_train_batch_end"):
+        fit(Clamping(), privacy="gaussian")
 
 
 def test_the_round_is_charged_before_any_record_is_read():

@@ -78,7 +78,7 @@ def test_any_budget_is_used_up_and_never_exceeded(mechanism, budget):
     assert 0.98 * budget < accountant.epsilon([Release(mechanism.name, noise, 0.2, 60)]) <= budget
 
 
-EXPOSURE = Exposure(clients=3, turns=2, releases_per_turn=5, sampling_rate=0.5)
+EXPOSURE = Exposure(clients=3, partition="", turns=2, releases_per_turn=5, sampling_rate=0.5)
 
 
 def test_the_ledger_reports_the_worst_client_and_refuses_an_overspend(tmp_path):

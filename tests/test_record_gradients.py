@@ -46,8 +46,28 @@ def test_the_classifier_over_several_blocks():
     assert_batched_equals_single(Classifier(["a", "b"]), data, default_collate)
 
 
-def test_an_undeclared_module_goes_a_record_at_a_time():
-    assert isinstance(choose_gradients(replica_of(Net()), default_collate, blobs()), OneAtATime)
+class Declared(Net):
+    independent_records = True
+
+
+@pytest.mark.parametrize("kind", [Net, type("Heir", (Declared,), {})])
+def test_a_module_that_does_not_itself_declare_goes_a_record_at_a_time(kind):
+    assert isinstance(choose_gradients(replica_of(kind()), default_collate, blobs()), OneAtATime)
+
+
+def test_a_collate_function_or_hook_that_might_sometimes_mix_records_is_not_trusted():
+    class Hooked(Net):
+        independent_records = True
+
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            return batch
+
+    for module, collate in (
+        (Declared(), lambda b: default_collate(b)),
+        (Hooked(), default_collate),
+    ):
+        with pytest.warns(UserWarning, match="one at a time"):
+            assert isinstance(choose_gradients(replica_of(module), collate, blobs()), OneAtATime)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +79,7 @@ def test_an_undeclared_module_goes_a_record_at_a_time():
     ],
 )
 def test_a_declaration_that_cannot_be_confirmed_is_not_believed(layer, public):
-    net = Net()
-    net.layers[1], net.independent_records = layer, True
+    net = Declared()
+    net.layers[1] = layer
     with pytest.warns(UserWarning, match="one at a time"):
         assert isinstance(choose_gradients(replica_of(net), default_collate, public), OneAtATime)

@@ -115,6 +115,9 @@ def test_the_modules_training_hooks_run_at_the_clients():
         def on_before_batch_transfer(self, batch, dataloader_idx):
             return [batch[0] * 2, batch[1]]
 
+        def on_before_optimizer_step(self, optimizer):
+            torch.nn.utils.clip_grad_norm_(self.parameters(), 0.1)
+
         def on_train_batch_end(self, outputs, batch, batch_idx):
             self.losses.append(outputs["loss"].detach())
 
@@ -128,6 +131,17 @@ def test_the_modules_training_hooks_run_at_the_clients():
     assert trainer.callback_metrics["batches"] == 6
     assert hooked.automatic_optimization
     assert "on_train_epoch_end" not in vars(hooked)
+
+
+def test_a_compiled_module_and_a_change_of_trainable_weights_are_refused():
+    class Freezing(Net):
+        def on_train_start(self):
+            self.layers[0].requires_grad_(False)
+
+    with pytest.raises(ValueError, match="frozen or unfrozen"):
+        fit(Freezing())
+    with pytest.raises(ValueError, match="compiled"):
+        fit(torch.compile(Net(), backend="eager"))
 
 
 def test_a_diverged_client_does_not_poison_the_model():

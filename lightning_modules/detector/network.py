@@ -89,14 +89,14 @@ class TimmBackbone(nn.Module):
             raise ImportError(f"The backbone {name!r} needs fediod's `timm` extra.") from error
         if not timm.is_model(name):
             raise ValueError(f"timm has no model called {name!r}.")
-        self.model: Any = timm.create_model(
+        model: Any = timm.create_model(
             name, pretrained=pretrained, features_only=True, out_indices=(-3, -2, -1)
         )
-        levels = self.model.feature_info
+        self.model, levels = model, model.feature_info
         if tuple(levels.reduction()) != STRIDES:
             raise ValueError(f"{name!r} ends at strides {levels.reduction()}, not {STRIDES}.")
         self.channels: list[int] = levels.channels()
-        self.mean, self.std = (self.model.pretrained_cfg[key] for key in ("mean", "std"))
+        self.mean, self.std = (model.pretrained_cfg[key] for key in ("mean", "std"))
 
     def forward(self, images: Tensor) -> list[Tensor]:
         mean, std = images.new_tensor([self.mean, self.std])[..., None, None]
