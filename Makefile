@@ -16,7 +16,7 @@ lint: .venv/dev
 	rm -rf build
 	$(BIN)/pip install --quiet --no-deps --no-compile --target build/site .
 	cd build/site && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache fediod
-	cd build/site && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/site && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

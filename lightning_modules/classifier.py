@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 import torch.nn.functional as F
 from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
@@ -40,6 +41,7 @@ class Classifier(LightningModule):
             nn.Flatten(),
         )
         self.head = nn.Linear(32 * ((side + 1) // 4) ** 2, len(class_names))
+        self.to(memory_format=torch.channels_last)  # pooling is several times faster in it
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(4 * images - 0.5))
