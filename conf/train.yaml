@@ -28,7 +28,17 @@ hydra:
   job:
     config:
       override_dirname:
-        exclude_keys: [out, logger.offline]
+        exclude_keys: # what changes no result, so that a cell keeps its folder
+          - out
+          - logger
+          - logger.entity
+          - logger.group
+          - logger.offline
+          - logger.pictures
+          - logger.project
+          - logger.tags
+          - trainer.accelerator
+          - trainer.devices
   callbacks:
     failures:
       _target_: fediod.runs.sweep.NameFailures

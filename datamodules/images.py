@@ -13,8 +13,10 @@ _COARSEST_STRIDE = 32
 
 def read_image(path: Path) -> NDArray:
     """8-bit RGB pixels [height, width, 3], turned upright as the EXIF data asks."""
-    data = np.fromfile(path, np.uint8)
-    pixels = cv2.imdecode(data, cv2.IMREAD_COLOR_RGB) if data.size else None
+    try:
+        pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB)
+    except cv2.error as error:
+        raise ValueError(f"{path} is empty, or has more than 2^30 pixels.") from error
     if pixels is None:
         raise ValueError(f"{path} is not a readable image.")
     return pixels

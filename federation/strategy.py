@@ -11,6 +11,7 @@ import torch
 from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from lightning.pytorch.trainer.states import TrainerFn
+from tqdm import tqdm
 
 from fediod.federation.checkpoint_io import AtomicCheckpointIO, checkpoint_spend
 from fediod.federation.records import Partition, Records
@@ -138,7 +139,7 @@ class FederatedStrategy(SingleDeviceStrategy):
         index = trainer.global_step
         metrics = self._simulation.run_round(index)
         if metrics is None:
-            print(f"Stopped after round {index}: another would overspend the privacy budget.")
+            tqdm.write(f"Stopped after round {index}: another would overspend the privacy budget.")
             trainer.should_stop = True
             return
         metrics |= {"round": float(index + 1), "seconds": time.perf_counter() - started}

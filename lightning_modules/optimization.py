@@ -27,6 +27,8 @@ class Optimization:
             raise ValueError(f"Unknown optimiser {self.name!r}: choose sgd, adamw or muon.")
         if not self.lr > 0:
             raise ValueError(f"The learning rate must be above 0, not {self.lr}.")
+        if not (0 <= self.warmup <= 1 and 0 <= self.cooldown <= 1):
+            raise ValueError("warmup and cooldown are fractions of the run, from 0 to 1.")
 
     def configure(self, module: LightningModule) -> OptimizerLRSchedulerConfig:
         optimizer = self._optimizer([p for p in module.parameters() if p.requires_grad])

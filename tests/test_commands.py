@@ -16,7 +16,7 @@ from fediod.privacy.accounting import Accountant, Release
 from fediod.privacy.gaussian import Gaussian
 from fediod.rotated_boxes.convert import from_corners
 from fediod.rotated_boxes.overlap import iou
-from toys import SPIRALS, TINY_SCENES
+from toys import FAIL_ONCE, SPIRALS, TINY_SCENES
 
 
 def test_help_lists_commands_and_groups_without_loading_torch():
@@ -105,6 +105,8 @@ def test_a_users_mechanism_by_target(cli, summary, unit):
         ("+trainer.epochs=3", "epochs"),
         ("trainer.devices=2", "one device"),
         ("seed=-1", "seed"),
+        ("optimization.cooldown=-1", "cooldown"),
+        ("model=classifier", "Classifier"),
     ],
 )
 def test_a_bad_option_gives_one_message_and_leaves_nothing(cli, options, cause):
@@ -120,6 +122,19 @@ def test_a_wrong_data_folder_is_named(cli, data):
     outcome = cli("train", f"data={data}", "data.root=nowhere")
     assert outcome.code == 1
     assert "nowhere lacks" in outcome.err
+
+
+@pytest.mark.parametrize("folder", ["données (2)", "a=1,b=2", "照片", "it's", "007"])
+def test_any_folder_name_will_do(cli, folder):
+    assert cli("train", *SPIRALS, FAIL_ONCE, f"out={folder}").code == 1
+    assert cli("train", f"resume={folder}").code == cli("report", f"runs={folder}").code == 0
+
+
+def test_what_would_be_lost_or_ignored_is_refused(cli):
+    Path("model.safetensors").write_text("precious")
+    assert "would be overwritten" in cli("train", *SPIRALS, "out=.").err
+    assert "is a file" in cli("train", *SPIRALS, "out=model.safetensors").err
+    assert "its own optimiser" in cli("train", *SPIRALS, "optimization.lr=5").err
 
 
 def write_bad_weights(kind, path):
@@ -159,6 +174,7 @@ def test_predict_answers_in_source_pixels_and_carries_on_past_a_bad_file(cli):
     pixels, labels = SyntheticData(style="public").sources("test")[1].read()
     Path("photos/site").mkdir(parents=True)
     Path("photos/broken.jpg").write_text("not a photo")
+    Path("photos/empty.jpg").touch()
     cv2.imwrite("photos/site/large.PNG", cv2.resize(pixels[..., ::-1], None, fx=3, fy=3))
     outcome = cli("predict", "weights=public", "source=photos", "out=found")
     assert outcome.code == 1

@@ -34,7 +34,7 @@ def test_a_cell_gives_the_same_result_as_a_run_of_its_own(cli, summary):
         "train", *options, "out=sweep", "-m", "privacy=none,gaussian", "privacy.epsilon=1,3"
     )
     assert (outcome.code, len(finished("sweep"))) == (0, 4)
-    assert "[4] privacy=gaussian privacy.epsilon=3\n" in outcome.out
+    assert "[4] gaussian privacy.epsilon=3\n" in outcome.out
     cli("train", *options, "out=alone")
     (cell,) = Path("sweep").glob("*privacy.epsilon=3*privacy=gaussian")
     assert summary(cell) | {"seconds_per_round": 0} == summary("alone") | {"seconds_per_round": 0}
@@ -50,7 +50,9 @@ def test_failed_cells_are_named_and_a_second_pass_completes_the_sweep(cli, summa
     (done,) = finished("sweep")
     written = (done / "summary.json").stat().st_mtime_ns
 
-    second = cli(*sweep, "federation.clients=2,3")
+    second = cli(*sweep, "federation.clients=2,3", "logger=csv")
+    (still_failed,) = Path("sweep").glob("*/error.txt")
+    assert "999" in still_failed.read_text()
     assert second.code == 0
     assert "federation.clients=3: already finished" in second.out
     assert [summary(cell)["rounds"] for cell in finished("sweep")] == [2, 3]  # one round was lost
@@ -109,11 +111,14 @@ def test_each_job_is_one_wandb_run_that_fails_and_resumes_with_it():
 
     runs = [of_kind(records, "run")[0] for records in (failed, resumed, second)]
     assert runs[0].run_id == runs[1].run_id != runs[2].run_id
-    assert [run.display_name for run in runs[1:]] == ["privacy.epsilon=1", "privacy.epsilon=3"]
+    assert [run.display_name for run in runs[1:]] == [
+        f"gaussian privacy.epsilon={e}" for e in (1, 3)
+    ]
     assert {run.run_group for run in runs} == {"study"}
     assert items(runs[2].config.update)["privacy"]["epsilon"] == 3
     assert [of_kind(life, "exit")[0].exit_code for life in (failed, resumed, second)] == [1, 0, 0]
 
+    assert {items(row.item)["round"] for row in of_kind(resumed, "history")} == {0, 1, 2}
     assert of_kind(second, "metric")[-1].step_metric == "round"
     history = [items(row.item) for row in of_kind(second, "history")]
     rounds = [row for row in history if "epsilon" in row]
@@ -123,8 +128,9 @@ def test_each_job_is_one_wandb_run_that_fails_and_resumes_with_it():
 
 
 def test_wandb_gets_no_picture_unless_asked():
-    options = ("-m", *TINY_SCENES, "logger=wandb", "logger.pictures=false,true", "out=sweep")
-    assert run_offline(*options).returncode == 0
+    options = ("-m", *TINY_SCENES, "logger=wandb", "out=sweep")
+    assert run_offline(*options, "seed=0").returncode == 0
+    assert run_offline(*options, "seed=1", "logger.pictures=true").returncode == 0
     assert [len(list(cell.glob("wandb/offline-*/**/*.png"))) for cell in finished("sweep")] == [
         0,
         1,

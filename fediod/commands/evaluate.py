@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from fediod.runs.files import write_json
 from fediod.runs.folder import RunFolder
 from fediod.runs.scoring import Scorer, score_table
+from fediod.runs.sweep import overridden_keys
 from fediod.weights import check_classes, is_built_in, load_model
 from fediod.wiring import build, build_model
 
@@ -17,7 +19,8 @@ def run(config: DictConfig) -> None:
         raise ValueError(f"{out.path} already holds a run or a summary. Choose another out=DIR.")
     if is_built_in(config.weights):
         module = load_model(config.weights)
-        if "image_size" in module.hparams and "image_size" in config.model:
+        chosen = "model.image_size" in overridden_keys(HydraConfig.get())
+        if "image_size" in module.hparams and "image_size" in config.model and not chosen:
             OmegaConf.update(config, "model.image_size", module.hparams["image_size"])
         data = build(config.data)
         check_classes(module.class_names, getattr(data, "class_names", None))

@@ -17,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from tqdm import tqdm
 
+from fediod.commands.arguments import for_hydra
 from fediod.conf.resolvers import register_resolvers
 from fediod.conf.schema import register_schemas
 from fediod.runs.sweep import note_failure
@@ -29,9 +30,7 @@ _USER_ERRORS = (ValueError, OSError, ImportError, HydraException, OmegaConfBaseE
 
 
 def launch(command: str, arguments: list[str]) -> None:
-    # argparse can't take overrides on both sides of a flag, as in `out=x -m seed=1,2`.
-    sweep = [flag for flag in arguments if flag in ("-m", "--multirun")]
-    sys.argv = [f"fediod {command}", *sweep, *(a for a in arguments if a not in sweep)]
+    sys.argv = [f"fediod {command}", *for_hydra(arguments)]
     sys.path.append(str(Path.cwd()))  # so that a _target_ can name the user's own code
     hydra.main("pkg://fediod.conf", command, version_base="1.3")(_job)()
 

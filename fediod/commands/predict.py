@@ -27,8 +27,8 @@ def run(config: DictConfig) -> None:
     if not isinstance(detector, Detector):
         raise ValueError(f"{config.weights} holds a classifier, and predict needs a detector.")
     detector.to("cuda" if torch.cuda.is_available() else "cpu")
-    out = Path(config.out).expanduser()
-    photos = _find_photos(Path(config.source).expanduser(), out)
+    out = Path(config.out)
+    photos = _find_photos(Path(config.source), out)
 
     results: list[dict[str, Any]] = []
     unreadable = []
@@ -58,6 +58,7 @@ def _find_photos(source: Path, out: Path) -> dict[str, Path]:
         path.relative_to(root).as_posix(): path
         for path in paths
         if path.suffix.lower() in IMAGE_SUFFIXES
+        and not path.is_dir()
         and not path.name.startswith("._")  # macOS's side files
     }
     if not photos:

@@ -21,7 +21,7 @@ _FIGURES = {
 
 
 def run(config: DictConfig) -> None:
-    root, out = Path(config.runs).expanduser(), Path(config.out).expanduser()
+    root, out = Path(config.runs), Path(config.out)
     runs, unfinished = find_runs(root)
     tasks = group_by(runs, lambda run: run.task)
     metrics = {task: _metric(members, config.metric) for task, members in tasks.items()}

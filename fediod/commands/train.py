@@ -6,14 +6,15 @@ from typing import Any
 
 from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from fediod.privacy.settings import Privacy
 from fediod.runs.folder import RunFolder
 from fediod.runs.job import run_job
-from fediod.runs.sweep import job_name
+from fediod.runs.sweep import FAILURE_NOTE, job_name, overridden_keys
 from fediod.weights import PUBLIC
+from fediod.wiring import build
 
 
 def run(config: DictConfig) -> None:
@@ -25,6 +26,7 @@ def run(config: DictConfig) -> None:
                 _run_in_sweep(config, folder, hydra)
             else:
                 _run_alone(config, folder, hydra)
+            (folder.path / FAILURE_NOTE).unlink(missing_ok=True)
     finally:
         gc.collect()  # a Trainer and its module refer to each other
 
@@ -39,15 +41,18 @@ def _run_alone(config: DictConfig, folder: RunFolder, hydra: HydraConf) -> None:
         settings = _resumed_settings(config, folder, hydra)
     elif folder.config.exists():
         raise ValueError(f"{folder.path} holds a run. Continue it with resume={folder.path}.")
+    elif taken := folder.files_present():
+        raise ValueError(f"{taken[0]} exists, and would be overwritten. Choose another out=DIR.")
     else:
-        settings = _settings(config)
+        settings = _settings(config, hydra)
     run_job(settings, folder, name=folder.path.name, sweep=None)
 
 
 def _run_in_sweep(config: DictConfig, folder: RunFolder, hydra: HydraConf) -> None:
     if config.resume:
         raise ValueError("To resume a sweep, run its command again with the same out=DIR.")
-    name, settings = job_name(hydra) or folder.path.name, _settings(config)
+    settings = _settings(config, hydra)
+    name = job_name(hydra, Privacy(**build(config.privacy)).method.name)
     if folder.config.exists():
         folder.check_unchanged(settings)
     print(f"\n[{hydra.job.num + 1}] {name}{': already finished' if folder.is_finished else ''}")
@@ -55,10 +60,14 @@ def _run_in_sweep(config: DictConfig, folder: RunFolder, hydra: HydraConf) -> No
         run_job(settings, folder, name=name, sweep=Path(hydra.sweep.dir).resolve().name)
 
 
-def _settings(config: DictConfig) -> dict[str, Any]:
+def _settings(config: DictConfig, hydra: HydraConf) -> dict[str, Any]:
     """The resolved config as plain data that means the same from any working folder."""
     settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     del settings["out"], settings["resume"]
+    if "optimization" not in OmegaConf.to_yaml(config.model):
+        if any(key.startswith("optimization") for key in overridden_keys(hydra)):
+            raise ValueError("This model configures its own optimiser, and ignores optimization.*")
+        del settings["optimization"]
     for section, key in ((settings, "weights"), (settings["data"], "root")):
         if section.get(key) and (key, section[key]) != ("weights", PUBLIC):
             section[key] = str(Path(section[key]).expanduser().resolve())
@@ -67,9 +76,12 @@ def _settings(config: DictConfig) -> dict[str, Any]:
 
 def _resumed_settings(config: DictConfig, folder: RunFolder, hydra: HydraConf) -> dict[str, Any]:
     """The stored settings, with whatever the command line names on top, if that is harmless."""
-    stored, asked = OmegaConf.create(folder.read_settings()), OmegaConf.create(_settings(config))
-    for override in OverridesParser.create().parse_overrides(hydra.overrides.task):
-        if (key := override.key_or_group) not in ("resume", "out", "experiment", "tuning"):
+    stored, asked = (
+        OmegaConf.create(folder.read_settings()),
+        OmegaConf.create(_settings(config, hydra)),
+    )
+    for key in overridden_keys(hydra):
+        if key not in ("resume", "out", "experiment", "tuning"):
             OmegaConf.update(stored, key, OmegaConf.select(asked, key), merge=False)
     settings: Any = OmegaConf.to_container(stored)
     folder.check_unchanged(settings)

@@ -11,15 +11,16 @@ from matplotlib.figure import Figure
 from fediod.report.runs import NO_GUARANTEE, NO_PRIVACY, Cell, group_by, mean_and_spread
 
 _MAX_COLUMNS = 3
+_FAR = 3
 _ALERT, _ALERT_GROUND = "#b3261e", "#fdf1f0"
 
 
 def quality_against_epsilon(cells: Sequence[Cell], metric: str) -> Figure | None:
     panels = group_by(_with_epsilon(cells), lambda cell: cell.promise)
-    figure, grid = _grid(len(panels), sharey=True)
+    figure, grid = _grid(len(panels))
     for axes, (promise, members) in zip(grid, panels.items(), strict=True):
         _against_epsilon(axes, members, [cell.score(metric) for cell in members])
-        _references(axes, cells, metric)
+        _references(axes, [*members, *(c for c in cells if c.promise == NO_PRIVACY)], metric)
         _label(axes, promise, "", _epsilon_label(promise), f"test {metric}")
     return figure
 
@@ -27,12 +28,11 @@ def quality_against_epsilon(cells: Sequence[Cell], metric: str) -> Figure | None
 def heat_maps(cells: Sequence[Cell], metric: str) -> Figure | None:
     panels = group_by(_with_epsilon(cells), lambda cell: (cell.promise, cell.method))
     figure, grid = _grid(len(panels))
-    means = [cell.score(metric)[0] for cell in _with_epsilon(cells)]
-    finite = [mean for mean in means if np.isfinite(mean)] or [0]
     for axes, ((promise, method), members) in zip(grid, panels.items(), strict=True):
         epsilons = sorted({cell.epsilon or 0 for cell in members})
         clients = sorted({cell.clients for cell in members})
         values = np.full((len(clients), len(epsilons)), np.nan)
+        finite = [mean for cell in members if np.isfinite(mean := cell.score(metric)[0])] or [0]
         for cell in members:
             row, column = clients.index(cell.clients), epsilons.index(cell.epsilon or 0)
             values[row, column] = mean = cell.score(metric)[0]
@@ -100,9 +100,15 @@ def _references(axes: Axes, cells: Sequence[Cell], metric: str) -> None:
     for cell, dashes in zip(baselines, cycle([(6, 2), (6, 2, 1, 2), (3, 3)])):
         label = f"no privacy{cell.method.removeprefix('none')}, {_clients(cell.clients)}"
         axes.axhline(cell.score(metric)[0], color="0.2", lw=1, dashes=dashes, label=label)
-    starts = {round(cell.score(metric, "initial")[0], 4) for cell in cells}
-    for index, start in enumerate(starts):
-        axes.axhline(start, color="0.5", ls=":", label=None if index else "starting model")
+    runs = (run for cell in cells for run in cell.runs)
+    scores = [cell.score(metric)[0] for cell in cells]
+    for alike in group_by(runs, lambda run: run.settings["weights"]).values():
+        start, _ = mean_and_spread(run.scores("initial").get(metric) for run in alike)
+        # A start far below every result, as a random one is, would flatten the plot.
+        if min(scores) - start > _FAR * max(max(scores) - min(scores), 0.1):
+            axes.plot([], [], " ", label=f"starting model: {start:.3f}, off the scale")
+        else:
+            axes.axhline(start, color="0.5", ls=":", label="starting model")
 
 
 def _grid(panels: int, sharey: bool = False) -> tuple[Figure | None, list[Axes]]:
@@ -123,8 +129,15 @@ def _label(axes: Axes, promise: str, method: str, x: str, y: str) -> None:
     axes.set(xlabel=x, ylabel=y, facecolor=_ALERT_GROUND if unprotected else "white")
     if axes.lines:
         axes.grid(alpha=0.3)
+        handles, labels = axes.get_legend_handles_labels()
         axes.legend(
-            fontsize=8, frameon=False, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.16)
+            handles,
+            [textwrap.fill(label, 36) for label in labels],
+            fontsize=8,
+            frameon=False,
+            ncols=2,
+            loc="upper center",
+            bbox_to_anchor=(0.5, -0.16),
         )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from fediod.runs.files import Rows, flatten, read_metrics, read_stored
 from fediod.runs.folder import RunFolder
+from fediod.runs.sweep import FAILURE_NOTE
 
 NO_PRIVACY = "No privacy"
 NO_GUARANTEE = "No formal guarantee"
@@ -50,7 +51,7 @@ class Run:
         """Runs of one task were scored on the same test set."""
         data = str(self.settings["data._target_"]).rpartition(".")[2]
         options = [
-            f"{key.removeprefix('data.')}={value}"
+            f"{key.removeprefix('data.')}={Path(value).name if key == 'data.root' else value}"
             for key, value in self.settings.items()
             if key.startswith("data.") and not key.startswith(_NOT_THE_TASK) and value is not None
         ]
@@ -108,12 +109,12 @@ def find_runs(root: Path) -> tuple[list[Run], list[str]]:
     if not root.is_dir():
         raise FileNotFoundError(f"There is no folder {root}.")
     finished, unfinished = [], []
-    marks = ("metrics.csv", "error.txt")
+    marks = ("metrics.csv", FAILURE_NOTE)
     for path in sorted({file.parent for mark in marks for file in root.rglob(mark)}):
         folder, name = RunFolder(path), path.relative_to(root).as_posix()
         if folder.is_finished:
             finished.append(Run.read(folder, path.name if path == root else name))
-        elif folder.config.exists() or (path / "error.txt").exists():
+        elif folder.config.exists() or (path / FAILURE_NOTE).exists():
             unfinished.append(name)
     if not finished:
         raise ValueError(f"There is no finished run below {root}.")

@@ -1,0 +1,113 @@
+"""A run's folder, and the rules for starting and resuming in one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from fediod.runs.files import FORMAT, flatten, read_stored, write
+
+# What may differ when a run resumes. Nothing here bears on the guarantee.
+FREE_SETTINGS = (
+    "logger",
+    "data.root",
+    "trainer.accelerator",
+    "trainer.devices",
+    "trainer.precision",
+    "trainer.check_val_every_n_epoch",
+)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoints" / "last.ckpt"
+
+    @property
+    def ledger(self) -> Path:
+        return self.path / "ledger.json"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.csv"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model.safetensors"
+
+    @property
+    def curves(self) -> Path:
+        return self.path / "curves.png"
+
+    @property
+    def predictions(self) -> Path:
+        return self.path / "predictions.png"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def is_finished(self) -> bool:
+        """The summary is written last."""
+        return self.summary.exists()
+
+    def files_present(self) -> list[Path]:
+        own = (
+            self.checkpoint,
+            self.ledger,
+            self.metrics,
+            self.model,
+            self.curves,
+            self.predictions,
+        )
+        return [path for path in own if path.exists()]
+
+    def read_settings(self) -> dict[str, Any]:
+        if not self.config.is_file():
+            raise FileNotFoundError(f"{self.path} holds no run: it has no {self.config.name}.")
+        return read_stored(self.config, yaml.safe_load)
+
+    def write_settings(self, settings: dict[str, Any]) -> None:
+        write(self.config, yaml.safe_dump({"format": FORMAT} | settings, sort_keys=False))
+
+    def check_unchanged(self, settings: dict[str, Any]) -> None:
+        stored, asked = flatten(self.read_settings(), "."), flatten(settings, ".")
+        changes = [
+            f"{key} is {stored.get(key)}, not {asked.get(key)}"
+            for key in stored | asked
+            if stored.get(key) != asked.get(key)
+            and not any(f"{key}.".startswith(f"{free}.") for free in FREE_SETTINGS)
+        ]
+        if changes:
+            raise ValueError(
+                f"The run in {self.path} has other settings: {'; '.join(changes)}. Its results and "
+                "its guarantee hold only for those. Start a new run in another folder."
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Two processes in one folder would spend one ledger's budget twice."""
+        lock = FileLock(lock_file := self.path / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout as error:
+            raise ValueError(f"Another process is training in {self.path}.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+            if set(self.path.iterdir()) <= {lock_file}:  # bad options leave nothing behind
+                lock_file.unlink(missing_ok=True)
+                self.path.rmdir()
