@@ -18,7 +18,7 @@ def for_hydra(arguments: list[str]) -> list[str]:
 
 
 def _quote_path(argument: str, in_sweep: bool) -> str:
-    """Hydra's grammar takes no accents, brackets, commas or `=` in a bare value; paths have them."""
+    """Paths have accents, brackets, commas and `=`, which Hydra takes only in quotes."""
     key, _, value = argument.partition("=")
     if key not in _PATH_KEYS or value.startswith(("'", '"')):
         return argument
