@@ -23,7 +23,7 @@ class Augmentation:
 @dataclass
 class DetectionData:
     batch_size: int = 8
-    image_size: int = "${oc.select:model.image_size,384}"  # type: ignore[assignment]
+    image_size: int = MISSING
     augmentation: Augmentation | None = field(default_factory=Augmentation)
 
 

@@ -31,7 +31,7 @@ class SyntheticData(DetectionDataModule):
         self,
         *,
         style: str = "sites",
-        train_images: int = 2000,
+        train_images: int = 10_000,
         val_images: int = 150,
         test_images: int = 400,
         batch_size: int = 8,

@@ -19,9 +19,9 @@ def run(config: DictConfig) -> None:
         raise ValueError(f"{out.path} already holds a run or a summary. Choose another out=DIR.")
     if is_built_in(config.weights):
         module = load_model(config.weights)
-        chosen = "model.image_size" in overridden_keys(HydraConfig.get())
-        if "image_size" in module.hparams and "image_size" in config.model and not chosen:
-            OmegaConf.update(config, "model.image_size", module.hparams["image_size"])
+        chosen = "data.image_size" in overridden_keys(HydraConfig.get())
+        if "image_size" in module.hparams and "image_size" in config.data and not chosen:
+            OmegaConf.update(config, "data.image_size", module.hparams["image_size"])
         data = build(config.data)
         check_classes(module.class_names, getattr(data, "class_names", None))
     else:

@@ -24,7 +24,7 @@ _NOT_A_VARIANT = (
     "privacy.noise_seed",
     "federation.clients",
     "model.optimization",
-    "data.image_size",
+    "model.image_size",
     "data.root",
 )
 _NOT_THE_TASK = ("data.batch_size", "data.augmentation", "data.image_size", "data._target_")

@@ -43,7 +43,8 @@ def run_job(settings: dict[str, Any], folder: RunFolder, name: str, sweep: str |
     write_json(folder.summary, summary)
 
     print(score_table({"initial": summary["initial"], "test": summary["test"]}))
-    print(f"{'Privacy:':13}{Guarantee.from_dict(summary['privacy'])}")
+    public = settings["privacy"]["public_data"]
+    print(f"{'Privacy:':13}{'public data' if public else Guarantee.from_dict(summary['privacy'])}")
     outputs = {"Model:": folder.model, "Plots:": folder.curves, "Predictions:": folder.predictions}
     for kind, path in (outputs | {"Summary:": folder.summary}).items():
         if path.exists():
