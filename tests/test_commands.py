@@ -56,13 +56,25 @@ def test_only_the_chosen_weights_change(cli, privacy):
 
 
 def test_mnist_learns_privately(cli, summary, shared_data):
-    options = ("federation.rounds=6", "federation.partition=dirichlet", "out=run")
+    options = (
+        "federation.rounds=6",
+        "federation.partition=dirichlet",
+        "privacy.noise_seed=0",
+        "out=run",
+    )
     cli("train", "data=mnist", f"data.root={shared_data('mnist')}", *options)
     assert summary("run")["test"]["accuracy"] > 0.75
 
 
 def test_a_users_own_module_and_data(cli, summary):
-    cli("train", *SPIRALS, "data.records=4000", "federation.rounds=10", "out=run")
+    cli(
+        "train",
+        *SPIRALS,
+        "data.records=4000",
+        "federation.rounds=10",
+        "privacy.noise_seed=0",
+        "out=run",
+    )
     assert summary("run")["test"]["accuracy"] > 0.85
     cli("evaluate", *SPIRALS[:2], "weights=run/model.safetensors", "out=scored")
     assert summary("scored")["test"] == summary("run")["test"]
