@@ -1,7 +1,7 @@
 """The two worlds that scenes are drawn in.
 
 `public` trains the starting model. `sites` is what the default run's clients hold: other
-insulators, ground and weather, so that they have something to teach it.
+insulators, ground and weather.
 """
 
 from dataclasses import dataclass

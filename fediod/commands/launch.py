@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from fediod.commands.arguments import for_hydra
 from fediod.conf.resolvers import register_resolvers
-from fediod.conf.schema import register_schemas
+from fediod.conf.schemas import register_schemas
 from fediod.runs.sweep import note_failure
 
 # At import, because a parallel launcher's workers import this module and never call `launch`.

@@ -1,53 +1,9 @@
-"""Typed schemas, so that a misspelt key or a wrong type fails at once. Values are in the YAML."""
+"""What every task shares."""
 
 from dataclasses import dataclass, field
-from importlib.metadata import entry_points
 from typing import Any
 
-from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING
-
-
-@dataclass
-class Augmentation:
-    _target_: str = "fediod.datamodules.augmentation.Augmentation"
-    rotation: float = 180.0
-    rotation_chance: float = 0.5
-    flip: float = 0.5
-    scale: float = 0.25
-    shift: float = 0.1
-    colour: float = 0.3
-    repaint: float = 0.0
-
-
-@dataclass
-class DetectionData:
-    batch_size: int = 8
-    image_size: int = MISSING
-    augmentation: Augmentation | None = field(default_factory=Augmentation)
-
-
-@dataclass
-class Synthetic(DetectionData):
-    _target_: str = "fediod.SyntheticData"
-    style: str = MISSING
-    train_images: int = MISSING
-    val_images: int = MISSING
-    test_images: int = MISSING
-
-
-@dataclass
-class Cplid(DetectionData):
-    _target_: str = "fediod.CplidData"
-    root: str | None = None
-    split: str = MISSING
-
-
-@dataclass
-class Mnist:
-    _target_: str = "fediod.MnistData"
-    root: str | None = None
-    batch_size: int = 32
 
 
 @dataclass
@@ -65,23 +21,6 @@ class Optimization:
 class Model:
     class_names: list[str] | None = None  # None takes the data's
     optimization: Any = "${oc.select:optimization,null}"
-
-
-@dataclass
-class Detector(Model):
-    _target_: str = "fediod.Detector"
-    size: str = MISSING
-    attention: str = MISSING
-    backbone: str | None = MISSING
-    image_size: int = MISSING
-    angle_smoothing: float = MISSING
-
-
-@dataclass
-class Classifier(Model):
-    _target_: str = "fediod.Classifier"
-    channels: int = MISSING
-    side: int = MISSING
 
 
 @dataclass
@@ -145,23 +84,15 @@ class Evaluate:
 
 
 @dataclass
-class Predict:
-    weights: str = MISSING
-    source: str = MISSING
-    min_score: float = MISSING
-    out: str = MISSING
-
-
-@dataclass
 class Report:
     runs: str = MISSING
     metric: str | None = None
     out: str = MISSING
 
 
-def register_schemas() -> None:
-    parts = (Synthetic, Cplid, Mnist, Detector, Classifier, Wandb)
-    for schema in (*parts, Train, Evaluate, Predict, Report):
-        ConfigStore.instance().store(schema.__name__.lower(), schema, group="schema")
-    for name in entry_points(group="fediod.mechanisms").names:
-        ConfigStore.instance().store(name, {"mechanism": name}, group="privacy")
+SCHEMAS = (
+    Wandb,
+    Train,
+    Evaluate,
+    Report,
+)

@@ -1,0 +1,14 @@
+"""Typed schemas, so that a misspelt key or a wrong type fails at once. Values are in the YAML."""
+
+from importlib.metadata import entry_points
+
+from hydra.core.config_store import ConfigStore
+
+from fediod.conf.schemas import classification, detection, training
+
+
+def register_schemas() -> None:
+    for schema in (*training.SCHEMAS, *detection.SCHEMAS, *classification.SCHEMAS):
+        ConfigStore.instance().store(schema.__name__.lower(), schema, group="schema")
+    for name in entry_points(group="fediod.mechanisms").names:
+        ConfigStore.instance().store(name, {"mechanism": name}, group="privacy")
