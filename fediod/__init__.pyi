@@ -1,5 +1,7 @@
 from .datamodules.augmentation import Augmentation as Augmentation
+from .datamodules.cifar import Cifar10Data as Cifar10Data
 from .datamodules.cplid import CplidData as CplidData
+from .datamodules.folder import FolderData as FolderData
 from .datamodules.mnist import MnistData as MnistData
 from .datamodules.partition import Dirichlet as Dirichlet
 from .datamodules.partition import Shares as Shares
