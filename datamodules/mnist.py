@@ -9,9 +9,8 @@ import numpy as np
 import pooch
 import torch
 from torch import Tensor
-from torch.utils.data import TensorDataset
 
-from fediod.datamodules.base import SplitDataModule
+from fediod.datamodules.classification import ClassificationData
 
 MIRROR = "https://ossci-datasets.s3.amazonaws.com/mnist/"
 CHECKSUMS = {
@@ -22,7 +21,7 @@ CHECKSUMS = {
 }
 
 
-class MnistData(SplitDataModule):
+class MnistData(ClassificationData):
     """Images [1, 28, 28] from 0 to 1. The last twelfth of the training file is for validation.
 
     Args:
@@ -30,10 +29,12 @@ class MnistData(SplitDataModule):
     """
 
     class_names = tuple("0123456789")
-    evaluation_batch_size = 500
+    validation_share = 1 / 12
 
-    def __init__(self, *, root: str | None = None, batch_size: int = 32) -> None:
-        super().__init__(batch_size)
+    def __init__(
+        self, *, root: str | None = None, batch_size: int = 32, train_images: int | None = None
+    ) -> None:
+        super().__init__(batch_size, train_images)
         self._download = root is None
         self.root = Path(root or pooch.os_cache("fediod") / "mnist").expanduser()
 
@@ -44,13 +45,11 @@ class MnistData(SplitDataModule):
             elif not (self.root / name).is_file():
                 raise FileNotFoundError(f"{self.root} lacks MNIST's {name}. Check data.root.")
 
-    def load(self, split: str) -> TensorDataset:
-        prefix = "t10k" if split == "test" else "train"
+    def read(self, file: str) -> tuple[Tensor, Tensor]:
+        prefix = "t10k" if file == "test" else "train"
         paths = (self.root / f"{prefix}-{kind}-ubyte.gz" for kind in ("images-idx3", "labels-idx1"))
         images, labels = (_read_idx(path.resolve(), path.stat().st_mtime_ns) for path in paths)
-        cut = len(labels) - len(labels) // 12
-        part = {"train": slice(cut), "val": slice(cut, None), "test": slice(None)}[split]
-        return TensorDataset(images[part, None] / 255, labels[part].long())
+        return images[:, None], labels
 
 
 @lru_cache(maxsize=len(CHECKSUMS))

@@ -4,6 +4,8 @@ import zipfile
 
 import cv2
 import numpy as np
+import pyarrow
+import pyarrow.parquet
 import pytest
 import torch
 from hypothesis import given
@@ -11,8 +13,8 @@ from hypothesis import strategies as st
 from PIL import Image
 from torch.utils.data import Subset
 
-from fediod import Augmentation, CplidData, Dirichlet, MnistData, Shares, SyntheticData
-from fediod.datamodules import cplid, mnist
+from fediod import Augmentation, Cifar10Data, CplidData, Dirichlet, MnistData, Shares, SyntheticData
+from fediod.datamodules import cplid, mnist, parquet
 from fediod.datamodules.images import read_image
 from fediod.rotated_boxes.convert import from_corners, to_corners
 from fediod.rotated_boxes.overlap import iou
@@ -126,6 +128,67 @@ def test_mnist_downloads_and_checks_its_files(served, monkeypatch):
     data = MnistData()
     data.prepare_data()
     assert [len(data.load(split)) for split in ("train", "val", "test")] == [22, 2, 24]
+
+
+def write_cifar(folder, rows=20, side=32, first_label=0):
+    """Row `i` is an image whose red is `i`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    pixels = [np.full((side, side, 3), (0, 0, row), np.uint8) for row in range(rows)]
+    cells = [{"bytes": cv2.imencode(".png", image)[1].tobytes()} for image in pixels]
+    labels = [first_label + row % 10 for row in range(rows)]
+    for name in parquet.FILES.values():
+        pyarrow.parquet.write_table(pyarrow.table({"img": cells, "label": labels}), folder / name)
+
+
+def test_cifar_downloads_its_pinned_revision_once_and_keeps_no_cut_file(served, monkeypatch):
+    folder, address = served
+    source = folder / "datasets/uoft-cs/cifar10/resolve" / Cifar10Data.revision / "plain_text"
+    monkeypatch.setattr(parquet, "HUB", address)
+    write_cifar(source)
+    train = source / parquet.FILES["train"]
+    train.write_bytes(train.read_bytes()[:-100])
+    with pytest.raises(ValueError, match="damaged"):
+        Cifar10Data().prepare_data()
+
+    write_cifar(source)
+    Cifar10Data().prepare_data()
+    train.unlink()
+    data = Cifar10Data()
+    data.prepare_data()
+    image, label = data.load("val")[0]
+    assert (image.shape, label) == ((3, 32, 32), 8)
+    assert (image[:, 0, 0] * 255).round().tolist() == [18, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("train_images", "train", "val"),
+    [(None, 18, [18, 19]), (5, 5, [18, 19]), (19, 19, [19]), (20, 20, [])],
+)
+def test_no_training_image_validates(tmp_path, train_images, train, val):
+    write_cifar(tmp_path)
+    data = Cifar10Data(root=str(tmp_path), train_images=train_images)
+    data.setup("fit")
+    rows = {
+        split: [round(255 * float(image[0, 0, 0])) for image, _ in part]
+        for split, part in data.splits.items()
+    }
+    assert rows == {"train": list(range(train)), "val": val, "test": list(range(20))}
+
+
+@pytest.mark.parametrize(
+    ("content", "train_images", "cause"),
+    [
+        ({"side": 28}, None, "row 0 holds no image of 32 x 32"),
+        ({"first_label": 1}, None, "labels outside 0 to 9"),
+        ({"rows": 0}, None, "not a Parquet file of labelled images"),
+        ({}, 21, "holds 20 images"),
+        ({}, 0, "at least 1"),
+    ],
+)
+def test_unfit_cifar_data_is_refused(tmp_path, content, train_images, cause):
+    write_cifar(tmp_path, **content)
+    with pytest.raises(ValueError, match=cause):
+        Cifar10Data(root=str(tmp_path), train_images=train_images).setup("fit")
 
 
 def test_the_papers_shares():

@@ -5,3 +5,4 @@ defaults:
 
 data:
   root: null # null downloads the files
+  train_images: null # the first so many; null leaves the last 5,000 for validation

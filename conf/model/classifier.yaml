@@ -3,3 +3,4 @@ defaults:
 
 channels: 1
 side: 28
+network: tanh_cnn # or linear, mlp, pfl_cnn, opacus_cnn

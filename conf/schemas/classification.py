@@ -8,10 +8,20 @@ from fediod.conf.schemas.training import Model
 
 
 @dataclass
-class Mnist:
-    _target_: str = "fediod.MnistData"
+class ClassificationData:
     root: str | None = None
     batch_size: int = 32
+    train_images: int | None = None
+
+
+@dataclass
+class Mnist(ClassificationData):
+    _target_: str = "fediod.MnistData"
+
+
+@dataclass
+class Cifar10(ClassificationData):
+    _target_: str = "fediod.Cifar10Data"
 
 
 @dataclass
@@ -19,9 +29,11 @@ class Classifier(Model):
     _target_: str = "fediod.Classifier"
     channels: int = MISSING
     side: int = MISSING
+    network: str = MISSING
 
 
 SCHEMAS = (
     Mnist,
+    Cifar10,
     Classifier,
 )

@@ -1,4 +1,4 @@
-"""A small convolutional classifier."""
+"""The classifier as a LightningModule."""
 
 from collections.abc import Sequence
 
@@ -6,15 +6,18 @@ import torch
 import torch.nn.functional as F
 from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
-from torch import Tensor, nn
+from torch import Tensor
 
+from fediod.lightning_modules.classifier.networks import NETWORKS
 from fediod.lightning_modules.optimization import Optimization
 
 
 class Classifier(LightningModule):
     """Classifies square images [channels, side, side] with values from 0 to 1.
 
-    It has no BatchNorm, and its activations are bounded: both suit training with noise.
+    Args:
+        class_names: One name for each class index.
+        network: `tanh_cnn`, `linear`, `mlp`, `pfl_cnn` or `opacus_cnn`.
     """
 
     independent_records = True
@@ -25,26 +28,22 @@ class Classifier(LightningModule):
         *,
         channels: int = 1,
         side: int = 28,
+        network: str = "tanh_cnn",
         optimization: Optimization | None = None,
     ) -> None:
         super().__init__()
+        if network not in NETWORKS:
+            raise ValueError(f"Unknown network {network!r}: choose {', '.join(NETWORKS)}.")
         class_names = list(class_names)
         self.save_hyperparameters(ignore=["optimization"], logger=False)
         self.class_names = class_names
         self.optimization = optimization or Optimization()
-        self.features = nn.Sequential(
-            nn.Conv2d(channels, 16, 5, stride=2, padding=2),
-            nn.Tanh(),
-            nn.Conv2d(16, 32, 3, padding=1),
-            nn.MaxPool2d(2),
-            nn.Tanh(),
-            nn.Flatten(),
-        )
-        self.head = nn.Linear(32 * ((side + 1) // 4) ** 2, len(class_names))
+        self.network = NETWORKS[network]((channels, side, side), len(class_names))
+        self._typical_pixel = 0.125 if channels == 1 else 0.5  # strokes on black, or photos
         self.to(memory_format=torch.channels_last)  # pooling is several times faster in it
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.features(4 * images - 0.5))
+        return self.network(4 * (images - self._typical_pixel))
 
     def training_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> Tensor:
         images, labels = batch

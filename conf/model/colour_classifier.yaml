@@ -1,0 +1,5 @@
+defaults:
+  - classifier
+
+channels: 3
+side: 32

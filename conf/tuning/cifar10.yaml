@@ -1,0 +1,14 @@
+# @package _global_
+# Of two values, the first is for per-record privacy.
+federation:
+  rounds: ${fediod.per_record:60,5}
+  local_steps: ${fediod.per_record:1,null}
+data:
+  batch_size: ${fediod.per_record:256,32}
+optimization:
+  name: sgd
+  lr: ${fediod.per_record:0.5,0.01}
+  cooldown: 0.5
+trainer:
+  precision: 32-true
+  check_val_every_n_epoch: ${fediod.per_record:10,1}
