@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint benchmark
 
 demo: .venv/runtime
 	$(BIN)/fediod train
@@ -17,6 +17,10 @@ lint: .venv/dev
 	$(BIN)/pip install --quiet --no-deps --no-compile --target build/site .
 	cd build/site && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache fediod
 	cd build/site && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
+
+# For example: make benchmark ARGS="w1 --repeats 5"
+benchmark: .venv/dev
+	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

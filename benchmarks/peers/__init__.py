@@ -1,0 +1,1 @@
+"""The programs that run in the peers' environment, which has no fediod."""
