@@ -1,13 +1,17 @@
 """Images with one label each, from a training file and a test file."""
 
+import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
 from fediod.datamodules.base import SplitDataModule
+from fediod.datamodules.feature_cache import Extractor, cached_features
 
 
 class ClassificationData(SplitDataModule):
     """Images [channels, side, side] from 0 to 1. The end of the training file is for validation.
+
+    Set `features` to a classifier's before `setup`, and the splits hold those in place of images.
 
     Args:
         train_images: Train on this many images, from the start of the training file. Those that
@@ -16,6 +20,7 @@ class ClassificationData(SplitDataModule):
 
     evaluation_batch_size = 500
     validation_share: float
+    features: Extractor | None = None
 
     def __init__(self, batch_size: int, train_images: int | None) -> None:
         super().__init__(batch_size)
@@ -30,7 +35,11 @@ class ClassificationData(SplitDataModule):
     def load(self, split: str) -> TensorDataset:
         images, labels = self.read("test" if split == "test" else "train")
         part = slice(None) if split == "test" else self._parts(len(labels))[split]
-        return TensorDataset(images[part] / 255, labels[part].long())
+        images, labels = images[part], labels[part].long()
+        if self.features is None:
+            return TensorDataset(images / 255, labels)
+        device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+        return TensorDataset(cached_features(images, self.features, device), labels)
 
     def val_dataloader(self) -> DataLoader | list[DataLoader]:  # type: ignore[override]
         loader = super().val_dataloader()

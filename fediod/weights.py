@@ -20,6 +20,7 @@ from fediod.privacy.provenance import UNKNOWN, has_record, record_spend, recorde
 FORMAT = 1
 PUBLIC = "public"
 _CHECKPOINT = ".ckpt"
+_FEATURES = "features."
 
 # Only these are rebuilt from a file, so that loading one never imports what it names.
 _BUILT_IN = {"Detector": Detector, "Classifier": Classifier}
@@ -43,7 +44,7 @@ def save_model(module: LightningModule, path: str | Path, *, public: bool = Fals
     }
     tensors = {
         name: tensor.cpu().clone(memory_format=torch.contiguous_format)
-        for name, tensor in module.state_dict().items()
+        for name, tensor in (module.state_dict() | _feature_weights(module)).items()
     }
     content = safetensors.torch.save(tensors, {k: json.dumps(v) for k, v in metadata.items()})
     with atomic_save(str(path), overwrite_part=True) as file:
@@ -58,9 +59,8 @@ def load_model(path: str | Path) -> LightningModule:
             f"{path} holds a {metadata['model']}, which fediod can't rebuild by itself. Build the "
             "module and use load_weights."
         )
-    no_download = {"pretrained": False} if metadata["model"] == "Detector" else {}
     try:
-        module = _BUILT_IN[metadata["model"]](**metadata["options"], **no_download)
+        module = _BUILT_IN[metadata["model"]](**metadata["options"], pretrained=False)
     except TypeError as error:
         raise ValueError(f"{path} describes its model wrongly: {error}") from error
     load_weights(module, path)
@@ -71,10 +71,10 @@ def load_weights(module: LightningModule, path: str | Path) -> None:
     """Load a model file or a `.ckpt` into a module, which then carries what the weights spent."""
     metadata = _read_metadata(path)
     if Path(path).suffix == _CHECKPOINT:
-        tensors = metadata["tensors"]
+        tensors = _feature_weights(module) | metadata["tensors"]  # checkpoints leave those out
     else:
         tensors = safetensors.torch.load_file(_locate(path))
-    states = (tensors, module.state_dict())
+    states = (tensors, module.state_dict() | _feature_weights(module))
     shapes, own_shapes = ({(name, t.shape) for name, t in state.items()} for state in states)
     if misfits := sorted({name for name, _ in shapes ^ own_shapes}):
         raise ValueError(
@@ -83,6 +83,9 @@ def load_weights(module: LightningModule, path: str | Path) -> None:
             "the model's options, or train from scratch with weights=null."
         )
     check_classes(metadata["options"].get("class_names"), getattr(module, "class_names", None))
+    if isinstance(module, Classifier) and module.features:
+        names = module.features.state_dict()
+        module.features.load_state_dict({name: tensors.pop(_FEATURES + name) for name in names})
     module.load_state_dict(tensors)
     record_spend(module, metadata["privacy"])
 
@@ -94,6 +97,13 @@ def is_built_in(path: str | Path) -> bool:
 def check_classes(learnt: Any, wanted: Any) -> None:
     if learnt and wanted and list(learnt) != list(wanted):
         raise ValueError(f"The weights know the classes {list(learnt)}, not {list(wanted)}.")
+
+
+def _feature_weights(module: LightningModule) -> dict[str, torch.Tensor]:
+    """Those of a classifier's frozen backbone, which are no part of its `state_dict`."""
+    if not (isinstance(module, Classifier) and module.features):
+        return {}
+    return {_FEATURES + name: tensor for name, tensor in module.features.state_dict().items()}
 
 
 def _locate(path: str | Path) -> Path:

@@ -3,4 +3,7 @@ defaults:
 
 channels: 1
 side: 28
-network: tanh_cnn # or linear, mlp, pfl_cnn, opacus_cnn
+network: null # tanh_cnn on pixels, linear on features; or mlp, pfl_cnn, opacus_cnn
+features: null # fixed, in place of pixels: scattering, or a timm model's name
+deskew: false # stand handwriting upright before scattering
+backbone_side: null # pixels that a timm model sees; null is the size it was trained at

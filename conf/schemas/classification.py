@@ -29,7 +29,10 @@ class Classifier(Model):
     _target_: str = "fediod.Classifier"
     channels: int = MISSING
     side: int = MISSING
-    network: str = MISSING
+    network: str | None = MISSING
+    features: str | None = MISSING
+    deskew: bool = MISSING
+    backbone_side: int | None = MISSING
 
 
 SCHEMAS = (

@@ -11,6 +11,8 @@ from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from omegaconf import OmegaConf
 
+from fediod.datamodules.classification import ClassificationData
+from fediod.lightning_modules.classifier import Classifier
 from fediod.lightning_modules.detector.module import Detector
 from fediod.privacy.guarantee import Guarantee
 from fediod.runs.files import write_json
@@ -66,6 +68,8 @@ class Job:
         self._data = build(config.data)
         self._module = build_model(config, self._data)
         choose_trainable(self._module, settings["trainable"])
+        if isinstance(self._module, Classifier) and isinstance(self._data, ClassificationData):
+            self._data.features = self._module.features  # computed once, not at every step
         self._trainer_options = build(config.trainer)
         self._scorer = Scorer(self._data, self._trainer_options)
         self._initial_validation = self._scorer.validate(self._module)

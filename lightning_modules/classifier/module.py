@@ -8,16 +8,26 @@ from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor
 
-from fediod.lightning_modules.classifier.networks import NETWORKS
+from fediod.lightning_modules.classifier.backbone import Backbone
+from fediod.lightning_modules.classifier.features import FixedFeatures
+from fediod.lightning_modules.classifier.networks import FLAT_NETWORKS, NETWORKS
+from fediod.lightning_modules.classifier.scattering import Scattering
 from fediod.lightning_modules.optimization import Optimization
 
 
 class Classifier(LightningModule):
-    """Classifies square images [channels, side, side] with values from 0 to 1.
+    """Classifies square images [batch, channels, side, side] with values from 0 to 1.
+
+    With `features`, it also takes them ready-made, as [batch, count], in place of the images.
 
     Args:
         class_names: One name for each class index.
-        network: `tanh_cnn`, `linear`, `mlp`, `pfl_cnn` or `opacus_cnn`.
+        network: What trains: `tanh_cnn`, `linear`, `mlp`, `pfl_cnn` or `opacus_cnn`. By default
+            `tanh_cnn` on pixels, and `linear` on features.
+        features: What the network sees in place of pixels: `scattering`, or a timm model's name.
+        deskew: Before scattering, stand the strokes upright. For bright writing on black.
+        backbone_side: The side, in pixels, that images are scaled to for a timm model.
+        pretrained: Whether to download the timm model's public weights.
     """
 
     independent_records = True
@@ -28,22 +38,40 @@ class Classifier(LightningModule):
         *,
         channels: int = 1,
         side: int = 28,
-        network: str = "tanh_cnn",
+        network: str | None = None,
+        features: str | None = None,
+        deskew: bool = False,
+        backbone_side: int | None = None,
+        pretrained: bool = True,
         optimization: Optimization | None = None,
     ) -> None:
         super().__init__()
+        network = network or ("linear" if features else "tanh_cnn")
         if network not in NETWORKS:
             raise ValueError(f"Unknown network {network!r}: choose {', '.join(NETWORKS)}.")
+        if features and network not in FLAT_NETWORKS:
+            raise ValueError(f"{network} needs pixels: choose {' or '.join(FLAT_NETWORKS)}.")
+        if deskew and features != "scattering":
+            raise ValueError("deskew needs features=scattering.")
         class_names = list(class_names)
-        self.save_hyperparameters(ignore=["optimization"], logger=False)
+        self.save_hyperparameters(ignore=["pretrained", "optimization"], logger=False)
         self.class_names = class_names
         self.optimization = optimization or Optimization()
-        self.network = NETWORKS[network]((channels, side, side), len(class_names))
+
+        self.features: FixedFeatures | None = None
+        if features == "scattering":
+            self.features = FixedFeatures(Scattering(channels, side, deskew))
+        elif features:
+            self.features = FixedFeatures(Backbone(features, backbone_side, pretrained))
+        inputs = (self.features.count,) if self.features else (channels, side, side)
+        self.network = NETWORKS[network](inputs, len(class_names))
         self._typical_pixel = 0.125 if channels == 1 else 0.5  # strokes on black, or photos
         self.to(memory_format=torch.channels_last)  # pooling is several times faster in it
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.network(4 * (images - self._typical_pixel))
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.features is None:
+            return self.network(4 * (inputs - self._typical_pixel))
+        return self.network(inputs if inputs.ndim == 2 else self.features(inputs).to(self.dtype))
 
     def training_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> Tensor:
         images, labels = batch

@@ -86,3 +86,4 @@ def opacus_cnn(shape: Shape, classes: int) -> nn.Sequential:
 NETWORKS: dict[str, Callable[[Shape, int], nn.Sequential]] = {
     network.__name__: network for network in (tanh_cnn, linear, mlp, pfl_cnn, opacus_cnn)
 }
+FLAT_NETWORKS = ("linear", "mlp")  # those that also take a vector of features

@@ -1,0 +1,53 @@
+"""A public timm model as a feature extractor."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Backbone(nn.Module):
+    """The model's pooled output, standardised for each image by itself.
+
+    Args:
+        side: Images are scaled to this; by default, to the size that the model was trained at.
+    """
+
+    def __init__(self, name: str, side: int | None, pretrained: bool) -> None:
+        super().__init__()
+        try:
+            import timm
+        except ImportError as error:
+            raise ImportError(f"The features {name!r} need fediod's `timm` extra.") from error
+        try:
+            config = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
+        except RuntimeError:  # an unknown tag after the dot
+            config = None
+        if config is None:
+            raise ValueError(f"Unknown features {name!r}: choose scattering, or a timm model.")
+        if side is not None and not 32 <= side <= 1024:
+            raise ValueError(f"backbone_side must be from 32 to 1024, not {side}.")
+        self.side = side or config.input_size[-1]
+        sized: dict[str, Any] = {"img_size": self.side} if config.fixed_input_size else {}
+        model: Any = timm.create_model(name, pretrained=pretrained, num_classes=0, **sized)
+        self.model = model.bfloat16()  # rounded here, so that every machine has the same weights
+        self.mean, self.std = config.mean, config.std
+        self.count: int = model.head_hidden_size
+        self.description = f"{name} {self.side} {_fastest_dtype(torch.device('cpu'))}"
+
+    def forward(self, images: Tensor) -> Tensor:
+        dtype = _fastest_dtype(images.device)
+        mean, std = images.new_tensor([self.mean, self.std])[..., None, None]
+        scaled = F.interpolate(images, self.side, mode="bicubic").clamp(0, 1)
+        inputs = ((scaled - mean) / std).to(dtype, memory_format=torch.channels_last)
+        return F.layer_norm(self.model.to(dtype)(inputs).float(), [self.count])
+
+
+def _fastest_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware computes in it. Emulated, it is far slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
