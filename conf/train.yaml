@@ -5,6 +5,7 @@ defaults:
   - model: detector
   - data: synthetic
   - privacy: gaussian
+  - encryption: none
   - logger: csv
   - optional tuning: ${data} # rounds, rates and starting weights that suit the data
   - experiment: null
@@ -30,6 +31,7 @@ hydra:
       override_dirname:
         exclude_keys: # what changes no result, so that a cell keeps its folder
           - out
+          - federation.workers
           - logger
           - logger.entity
           - logger.group

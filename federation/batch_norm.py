@@ -7,8 +7,7 @@ from torch.nn.modules.batchnorm import _NormBase
 def fix_statistics(module: nn.Module) -> None:
     """Make norm layers use the statistics that they came with. Scale and shift still train.
 
-    A layer is in evaluation mode for its own forward alone: a call of `train()` can't undo that,
-    and Opacus, which passes over layers in evaluation mode, still sees it.
+    A layer is in evaluation mode for its own forward alone: a call of `train()` can't undo that.
     """
     for layer in module.modules():
         if isinstance(layer, _NormBase):

@@ -2,26 +2,30 @@
 
 import math
 
+from fediod.federation.options import Federation
 from fediod.federation.plan import Plan
+from fediod.privacy.budget import Budget
 from fediod.privacy.guarantee import Guarantee
-from fediod.privacy.ledger import Ledger
-from fediod.privacy.mechanism import Mechanism, NoPrivacy
+from fediod.privacy.mechanism import NoPrivacy
+from fediod.privacy.noised_sum import NoisedSum
 from fediod.privacy.secure_random import SecureRandom
-from fediod.privacy.settings import Privacy
 
 _DROWNING_RATIO = 3.0
 
 
 def guarantee_sentence(
-    privacy: Privacy, planned: Guarantee | None, rounds: int, start_is_assumed_public: bool
+    federation: Federation, planned: Guarantee | None, rounds: int, start_is_assumed_public: bool
 ) -> str:
+    privacy = federation.privacy
     if planned is None:
         return "Privacy: none is needed, as the training data is declared public."
     if isinstance(privacy.method, NoPrivacy):
+        if federation.is_encrypted:
+            return "Privacy: no formal guarantee. Encryption hides each update, but not their sum."
         return "Privacy: no formal guarantee. Clients upload their weights as they are."
     if not privacy.is_sound:
         return (
-            f"Privacy: no formal guarantee. {privacy.method.name} adds noise for a nominal "
+            f"Privacy: no formal guarantee. {privacy.name} adds noise for a nominal "
             f"epsilon of {privacy.epsilon:g} an upload, but is not differentially private."
         )
     if planned.epsilon is None:
@@ -30,11 +34,12 @@ def guarantee_sentence(
             "data without one, or their history is unknown. Start from public weights to get one."
         )
     protected = "training record" if privacy.per_record else "client's whole data"
+    multiplier = planned.releases[-1].noise_multiplier
     sentence = (
         f"Privacy: over all {rounds} rounds, each {protected} has differential privacy of epsilon "
-        f"{planned.epsilon:.3g} at delta {planned.delta:g}, even against the server and the other "
-        f"clients ({privacy.method.name} noise, multiplier "
-        f"{planned.releases[-1].noise_multiplier:.3g})."
+        f"{planned.epsilon:.3g} at delta {planned.delta:g}, {_against(federation, planned)} "
+        f"({privacy.method.name} noise, multiplier {'around ' * privacy.adapts_noise}"
+        f"{multiplier:.3g})."
     )
     if start_is_assumed_public:
         sentence += " This assumes that the starting weights are random or public."
@@ -46,17 +51,29 @@ def guarantee_sentence(
     return sentence
 
 
-def drowning_warning(privacy: Privacy, ledger: Ledger, plan: Plan, weights: int) -> str | None:
+def _against(federation: Federation, planned: Guarantee) -> str:
+    if planned.trust != federation.privacy.trust:
+        return f"under the {planned.trust} trust of the run that trained the starting weights"
+    if planned.trust == "central":
+        return "against anyone but the server, which is trusted"
+    if planned.trust == "distributed":
+        return (
+            f"against the server together with up to {federation.privacy.colluders} of the "
+            "clients, as long as the key holder keeps its key to itself and never sees an upload"
+        )
+    return "even against the server and the other clients"
+
+
+def drowning_warning(release: NoisedSum, budget: Budget, plan: Plan) -> str | None:
     """Compare the noise, averaged over the whole run, with the strongest signal there could be."""
-    mechanism, exposure, cohort = privacy.method, ledger.exposure, plan.cohort(0)
-    assert isinstance(mechanism, Mechanism)
-    spread = float(mechanism.sample(4096, SecureRandom(0)).std()) * ledger.noise_multiplier
-    releases = len(cohort) * plan.rounds * exposure.releases_per_turn
-    per_release = plan.sampling_rate * sum(plan.sizes) / len(plan.sizes) if plan.per_record else 1
+    mechanism, weights, privacy = release.mechanism, release.size, plan.privacy
+    spread = float(mechanism.sample(4096, SecureRandom(0)).std()) * budget.even_multiplier
+    noises = 1 if release.shares is None else plan.cohort_size / release.shares  # in a round's sum
+    noise = spread * math.sqrt(noises / (plan.rounds * budget.exposure.releases_per_turn))
+    per_client = plan.sampling_rate * sum(plan.sizes) / len(plan.sizes) if privacy.per_record else 1
     # Spread evenly over the weights, a contribution of norm 1 is this large in each.
-    signal = per_release * weights ** (-1 / mechanism.norm)
-    ratio = spread / math.sqrt(releases) / signal
-    if ratio < _DROWNING_RATIO:
+    signal = plan.cohort_size * per_client * weights ** (-1 / mechanism.norm)
+    if (ratio := noise / signal) < _DROWNING_RATIO:
         return None
     remedies = [f"train fewer than these {weights:,} weights", "raise privacy.epsilon"]
     if privacy.per_client:

@@ -14,8 +14,8 @@ class Layout:
         saved = module.state_dict().keys() if with_buffers else ()
         buffers = {name: buffer for name, buffer in module.named_buffers() if name in saved}
         self.parameter_names = list(parameters)
-        self.parameter_count = sum(parameter.numel() for parameter in parameters.values())
         self.shapes = {name: tensor.shape for name, tensor in (parameters | buffers).items()}
+        self.size = sum(shape.numel() for shape in self.shapes.values())
         dtypes = (parameter.dtype for parameter in parameters.values())
         self.dtype = reduce(torch.promote_types, dtypes, torch.float32)
 
@@ -26,7 +26,7 @@ class Layout:
 
     def tensors(self, module: nn.Module) -> dict[str, Tensor]:
         """The module's own tensors, not copies."""
-        everything = dict(module.named_parameters()) | dict(module.named_buffers())
+        everything = named_tensors(module)
         return {name: everything[name] for name in self.shapes}
 
     @torch.no_grad()
@@ -36,7 +36,10 @@ class Layout:
 
     @torch.no_grad()
     def difference(self, after: dict[str, Tensor], before: dict[str, Tensor]) -> Tensor:
-        changes = (_as_number(after[name]) - _as_number(before[name]) for name in self.shapes)
+        changes = (
+            _as_number(after[name]) - _as_number(before[name]).to(after[name].device)
+            for name in self.shapes
+        )
         return torch.cat([change.flatten().to(self.dtype) for change in changes])
 
     def split(self, flat: Tensor) -> dict[str, Tensor]:
@@ -45,6 +48,10 @@ class Layout:
             name: piece.view(shape)
             for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
         }
+
+
+def named_tensors(module: nn.Module) -> dict[str, Tensor]:
+    return dict(module.named_parameters()) | dict(module.named_buffers())
 
 
 def add_change(buffer: Tensor, change: Tensor) -> None:

@@ -1,6 +1,7 @@
 """The module's own optimiser and schedulers, for one turn of one client."""
 
 import warnings
+from copy import deepcopy
 from typing import Any
 
 from lightning.pytorch.core.optimizer import _init_optimizers_and_lr_schedulers
@@ -9,12 +10,14 @@ from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from fediod.federation.messages import Broadcast
 from fediod.federation.replica import Replica
 
+OptimizerState = dict[str, Any]
+
 
 class LocalOptimizer:
     """Schedules follow the run, not the client: one that sat out rounds catches up."""
 
     def __init__(
-        self, replica: Replica, broadcast: Broadcast, steps: int, state: dict[str, Any] | None
+        self, replica: Replica, broadcast: Broadcast, steps: int, state: OptimizerState | None
     ) -> None:
         self._module, self._trainer = replica.module, replica.trainer
         trainer = replica.trainer
@@ -49,12 +52,29 @@ class LocalOptimizer:
         if trainer.global_step < trainer.estimated_stepping_batches:
             self._advance("step", trainer.global_step)
 
-    def state_dict(self) -> dict[str, Any]:
+    @property
+    def follows_the_clock(self) -> bool:
+        """Whether it has schedulers, and they need nothing but the step and the round."""
+        return bool(self._schedules) and not self._watches_a_metric
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether a new optimiser would go on differently."""
+        return any(self.optimizer.state.values()) or self._watches_a_metric
+
+    def snapshot(self) -> OptimizerState:
+        return deepcopy(self.state_dict())
+
+    def state_dict(self) -> OptimizerState:
         return {
             "clock": self._clock,
             "optimizer": self.optimizer.state_dict(),
             "schedulers": [schedule.scheduler.state_dict() for schedule in self._schedules],
         }
+
+    @property
+    def _watches_a_metric(self) -> bool:
+        return any(schedule.reduce_on_plateau for schedule in self._schedules)
 
     def _advance(self, interval: str, now: int) -> None:
         for schedule in self._schedules:

@@ -1,14 +1,16 @@
-"""Who trains when, and for how long. It is fixed before training, and public."""
+"""Who trains when, for how long and with what weight. It is fixed before training, and public."""
 
 import math
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
 
-from fediod.privacy.ledger import Exposure
+from fediod.privacy.budget import Exposure
+from fediod.privacy.secure_random import SecureRandom
+from fediod.privacy.settings import Privacy
 
 
 class Stream(IntEnum):
@@ -18,6 +20,7 @@ class Stream(IntEnum):
     COHORT = 1
     ORDER = 2
     TRAINING = 3
+    SERVER = 4
 
 
 def public_rng(seed: int, stream: Stream, *labels: int) -> np.random.Generator:
@@ -30,27 +33,32 @@ class Plan:
     sizes: tuple[int, ...]  # records at each client
     partition: str  # a digest of who holds which records
     rounds: int
-    fraction: float
+    cohort_size: int
     local_epochs: int
     local_steps: int | None
     batch_size: int
     drop_last: bool
-    per_record: bool
+    privacy: Privacy
     seed: int
 
-    def cohort(self, round_index: int) -> list[int]:
-        clients = len(self.sizes)
-        count = max(round(self.fraction * clients), 1)
-        rng = public_rng(self.seed, Stream.COHORT, round_index)
-        return sorted(rng.choice(clients, count, replace=False).tolist())
+    @cached_property
+    def has_secret_cohorts(self) -> bool:
+        """Only a trusted server can keep to itself who took part, which amplifies privacy."""
+        privacy = self.privacy
+        return privacy.per_client and privacy.trust == "central" and self._fraction < 1
+
+    def cohort(self, round_index: int, random: SecureRandom) -> list[int]:
+        if self.has_secret_cohorts:
+            return random.poisson_sample(len(self.sizes), self._fraction)
+        return self._public_cohort(round_index)
 
     @cached_property
     def sampling_rate(self) -> float:
         """One rate for every record: a client of the mean size expects `batch_size` of them."""
-        return min(self.batch_size * len(self.sizes) / sum(self.sizes), 1.0)
+        return min(self.batch_size / self._mean_size, 1.0)
 
     def batches_per_epoch(self, client: int) -> int:
-        if self.per_record:
+        if self.privacy.per_record:
             return round(1 / self.sampling_rate)
         batches = self.sizes[client] / self.batch_size
         return max(math.floor(batches), 1) if self.drop_last else math.ceil(batches)
@@ -59,14 +67,55 @@ class Plan:
         """Local steps in one turn."""
         return self.local_steps or self.local_epochs * self.batches_per_epoch(client)
 
+    def work(self, client: int) -> int:
+        """Proportional to the records that a turn reads."""
+        return self.sizes[client] if self.privacy.per_record else self.steps(client)
+
+    @cached_property
+    def sends_gradients(self) -> bool:
+        """With one per-record step a round, clients send its sum and the server takes the step."""
+        return self.privacy.per_record and self.steps(0) == 1
+
+    def weight(self, client: int) -> float:
+        """The factor on a client's reply. Under pooled noise, any but 1 would scale its clip."""
+        if self.sends_gradients or self.privacy.is_pooled:
+            return 1.0
+        return self.sizes[client] / self._mean_size
+
+    def divisor(self, senders: Sequence[int]) -> float:
+        """What turns their weighted sum into a mean: an expected count, never a drawn one."""
+        if self.has_secret_cohorts:
+            return self.cohort_size
+        if self.sends_gradients:
+            return self.sampling_rate * sum(self.sizes[client] for client in senders)
+        return sum(map(self.weight, senders))
+
     def exposure(self) -> Exposure:
-        # The server sees who takes part, so sampling clients amplifies nothing. It only means
-        # that even the busiest client takes fewer turns.
-        turns = Counter(client for index in range(self.rounds) for client in self.cohort(index))
+        if self.has_secret_cohorts:
+            accounts, turns, rate = 1, self.rounds, self._fraction
+        else:
+            # Public cohorts amplify nothing. They only leave even the busiest client fewer turns.
+            taken = np.zeros(len(self.sizes), int)
+            for index in range(self.rounds):
+                taken[self._public_cohort(index)] += 1
+            accounts, turns = len(taken), int(taken.max())
+            rate = self.sampling_rate if self.privacy.per_record else 1.0
         return Exposure(
-            clients=len(self.sizes),
+            accounts=accounts,
             partition=self.partition,
-            turns=max(turns.values()),
-            releases_per_turn=self.steps(0) if self.per_record else 1,
-            sampling_rate=self.sampling_rate if self.per_record else 1.0,
+            turns=turns,
+            releases_per_turn=self.steps(0) if self.privacy.per_record else 1,
+            sampling_rate=rate,
         )
+
+    @cached_property
+    def _mean_size(self) -> float:
+        return sum(self.sizes) / len(self.sizes)
+
+    @property
+    def _fraction(self) -> float:
+        return self.cohort_size / len(self.sizes)
+
+    def _public_cohort(self, round_index: int) -> list[int]:
+        rng = public_rng(self.seed, Stream.COHORT, round_index)
+        return sorted(rng.choice(len(self.sizes), self.cohort_size, replace=False).tolist())

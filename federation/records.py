@@ -1,14 +1,15 @@
 """A training loader, taken apart so that clients can draw their own batches from it."""
 
-import random
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 from torch.utils.data import (
     ConcatDataset,
     DataLoader,
@@ -17,11 +18,12 @@ from torch.utils.data import (
     SequentialSampler,
     Subset,
     SubsetRandomSampler,
+    TensorDataset,
+    default_collate,
 )
 
 from fediod.federation.plan import Plan, Stream, public_rng
-
-Partition = Callable[[Dataset, int, np.random.Generator], Sequence[NDArray]]
+from fediod.federation.seeding import seed_globals, seeded
 
 
 @dataclass(frozen=True)
@@ -63,32 +65,56 @@ class Records:
                     "Weight their loss instead."
                 )
 
-    def split(self, clients: int, partition: Partition | None, seed: int) -> Sequence[NDArray]:
-        """The sorted indices of each client; equal random shares unless `partition` is given."""
-        if clients > len(self):
-            raise ValueError(f"{len(self)} training records are too few for {clients} clients.")
-        rng = public_rng(seed, Stream.PARTITION)
-        if partition is None:
-            shards: Sequence[NDArray] = np.array_split(rng.permutation(len(self)), clients)
-        else:
-            shards = partition(self.dataset, clients, rng)
-        if len(shards) != clients or not all(len(shard) for shard in shards):
-            raise ValueError(f"The partition must give each of {clients} clients some records.")
-        dealt = np.concatenate(shards)
-        if dealt.min() < 0 or len(np.unique(dealt)) < len(dealt):
-            raise ValueError("The partition must deal each index once at most, and none below 0.")
-        return [np.sort(shard) for shard in shards]
+    @cached_property
+    def _columns(self) -> tuple[Sequence[Tensor], NDArray | None] | None:
+        """Tensors that a batch can be cut from in one step, and which of their rows are ours."""
+        dataset, rows = self.dataset, None
+        if isinstance(dataset, Subset) and type(dataset) is Subset:  # a subclass may read otherwise
+            dataset, rows = dataset.dataset, np.asarray(dataset.indices)
+        plain = type(dataset) is TensorDataset and self.collate is default_collate
+        return (dataset.tensors, rows) if plain else None  # type: ignore[attr-defined]
+
+    def fetch(self, indices: NDArray, seeds: Sequence[int]) -> Any:
+        """A batch. It leaves the global generators seeded by the last of `seeds`.
+
+        Each record is read under its own seed. With one shared stream, a record's presence would
+        change how the next one is augmented.
+        """
+        if self._columns is not None:
+            seed_globals(seeds[-1])
+            return self._cut(indices)
+        examples = []
+        for index, seed in zip(indices.tolist(), seeds, strict=True):
+            with seeded(seed):
+                examples.append(self.dataset[index])
+        return self.collate(examples)
 
     def batches(self, shard: NDArray, plan: Plan, client: int, round_index: int) -> Iterator[Any]:
-        """A turn's batches. Each turn carries on through the client's epochs."""
+        """A turn's batches, for ordinary training. Each turn carries on through the epochs."""
+        turn = public_rng(plan.seed, Stream.TRAINING, round_index, client)
+        seed_globals(int(turn.integers(2**32)))
+        return (self._read(batch, turn) for batch in self._order(shard, plan, client, round_index))
+
+    def _order(self, shard: NDArray, plan: Plan, client: int, turn: int) -> Iterator[NDArray]:
         steps, order = plan.steps(client), None
-        for step in range(round_index * steps, (round_index + 1) * steps):
+        for step in range(turn * steps, (turn + 1) * steps):
             epoch, position = divmod(step, plan.batches_per_epoch(client))
             if order is None or position == 0:
                 rng = public_rng(plan.seed, Stream.ORDER, client, epoch)
                 order = rng.permutation(shard) if self.shuffle else shard
-            indices = order[position * self.batch_size : (position + 1) * self.batch_size]
-            yield self.collate([self.dataset[index] for index in indices.tolist()])
+            yield order[position * self.batch_size : (position + 1) * self.batch_size]
+
+    def _read(self, indices: NDArray, turn: np.random.Generator) -> Any:
+        if self._columns is not None:
+            return self._cut(indices)
+        with seeded(int(turn.integers(2**32))):
+            return self.collate([self.dataset[index] for index in indices.tolist()])
+
+    def _cut(self, indices: NDArray) -> list[Tensor]:
+        assert self._columns is not None
+        columns, rows = self._columns
+        chosen = torch.from_numpy(indices if rows is None else rows[indices]).long()
+        return [column.index_select(0, chosen.to(column.device)) for column in columns]
 
 
 def _origin(dataset: Dataset, index: int) -> tuple[int, int]:
@@ -99,12 +125,3 @@ def _origin(dataset: Dataset, index: int) -> tuple[int, int]:
         part = bisect_right(dataset.cumulative_sizes, index)
         return _origin(dataset.datasets[part], index - [0, *dataset.cumulative_sizes][part])
     return id(dataset), index
-
-
-def seed_globals(seed: int) -> None:
-    """Seed the generators that augmentation and dropout use, from 32 bits."""
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed_all(seed)

@@ -1,10 +1,11 @@
 """A copy of the user's module that trains at a client, with no Trainer around it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import cached_property
 from inspect import signature
 from typing import Any, Self
 
@@ -16,6 +17,18 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 from torchmetrics import Metric
 
+from fediod.federation.layout import named_tensors
+
+DATA_HOOKS = (
+    "on_train_epoch_start",
+    "on_train_batch_start",
+    "on_before_zero_grad",
+    "on_before_backward",
+    "backward",
+    "on_after_backward",
+    "on_train_batch_end",
+    "on_train_epoch_end",
+)
 _TRANSFER_HOOKS = (
     "on_before_batch_transfer",
     "transfer_batch_to_device",
@@ -79,9 +92,18 @@ class Replica:
     def copy(self) -> Self:
         return type(self)(self.module, self.trainer)
 
+    @torch.no_grad()
+    def restore(self, original: Self, skipping: Container[str] = ()) -> None:
+        """Go back to the weights and buffers of the replica that this is a copy of."""
+        ours, theirs = named_tensors(self.module), named_tensors(original.module)
+        for name, tensor in theirs.items():
+            if name not in skipping:
+                ours[name].copy_(tensor)
+        self._logged.clear()
+
     def transfer(self, batch: Any) -> Any:
         """Take a batch to the device through Lightning's three hooks."""
-        before, to_device, after = map(self._hook, _TRANSFER_HOOKS)
+        before, to_device, after = self._transfer_hooks
         return after(
             to_device(before(self.trainer.convert_input(batch), 0), self.module.device, 0), 0
         )
@@ -103,9 +125,18 @@ class Replica:
     def _log(self, name: str, value: Any) -> None:
         self._logged[name].append(value.detach() if isinstance(value, Tensor) else value)
 
-    def _hook(self, name: str) -> Callable[..., Any]:
+    @cached_property
+    def _transfer_hooks(self) -> list[Callable[..., Any]]:
         datamodule = self.trainer.datamodule
-        return getattr(datamodule if is_overridden(name, datamodule) else self.module, name)
+        return [
+            getattr(datamodule if is_overridden(name, datamodule) else self.module, name)
+            for name in _TRANSFER_HOOKS
+        ]
+
+
+def declares_independence(owner: object) -> bool:
+    """A subclass has to say it for itself, as it may have changed the loss."""
+    return bool(getattr(owner, "__dict__", {}).get("independent_records"))
 
 
 def _reduce(values: list[Any]) -> float:

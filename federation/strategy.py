@@ -14,7 +14,10 @@ from lightning.pytorch.trainer.states import TrainerFn
 from tqdm import tqdm
 
 from fediod.federation.checkpoint_io import AtomicCheckpointIO, checkpoint_spend
-from fediod.federation.records import Partition, Records
+from fediod.federation.cluster import Cluster
+from fediod.federation.messages import Reply
+from fediod.federation.options import Federation
+from fediod.federation.records import Records
 from fediod.federation.server_module import (
     Round,
     check_supported,
@@ -22,7 +25,9 @@ from fediod.federation.server_module import (
     make_global_model,
     restore_module,
 )
-from fediod.federation.simulation import Federation, Simulation
+from fediod.federation.shards import Partition
+from fediod.federation.simulation import Simulation
+from fediod.federation.sites import Sites
 from fediod.privacy.guarantee import Guarantee
 from fediod.privacy.provenance import record_spend, recorded_spend
 from fediod.privacy.settings import Privacy
@@ -42,6 +47,7 @@ class FederatedStrategy(SingleDeviceStrategy):
     Args:
         clients: How many clients share the training data.
         privacy: By default, Gaussian noise per record at a total epsilon of 3.
+        encryption: `ckks` lets the server add up updates that it can't read.
         fraction: The share of the clients that train in each round.
         local_epochs: Passes over a client's data in one round.
         local_steps: Steps in one round, in place of `local_epochs`.
@@ -50,8 +56,11 @@ class FederatedStrategy(SingleDeviceStrategy):
             privacy it never does.
         server_optimizer: Built on the trainable weights, with minus the mean update as their
             gradient. The default, SGD at rate 1, is FedAvg.
+        workers: Processes that run clients on the CPU; by default one for each core. On GPUs,
+            the Trainer's `devices` share the clients.
         seed: Decides partition, cohorts and data order. Noise never comes from it.
         ledger_path: Where the spend is recorded; a new file in the Trainer's folder by default.
+        on_reply: Called at the server with each `Reply` that it receives.
     """
 
     strategy_name = "federated"
@@ -61,29 +70,37 @@ class FederatedStrategy(SingleDeviceStrategy):
         *,
         clients: int = 5,
         privacy: Privacy | None = None,
+        encryption: str = "none",
         fraction: float = 1.0,
         local_epochs: int = 1,
         local_steps: int | None = None,
         partition: Partition | None = None,
         keep_optimizer_state: bool = True,
         server_optimizer: ServerOptimizer | None = None,
+        workers: int | None = None,
         seed: int = 0,
         ledger_path: str | Path | None = None,
+        on_reply: Callable[[Reply], None] | None = None,
     ) -> None:
         super().__init__(checkpoint_io=AtomicCheckpointIO())
         self.federation = Federation(
             clients=clients,
             privacy=privacy or Privacy(),
+            encryption=encryption,
             fraction=fraction,
             local_epochs=local_epochs,
             local_steps=local_steps,
             partition=partition,
             keep_optimizer_state=keep_optimizer_state,
+            workers=workers,
             seed=seed,
             ledger_path=Path(ledger_path) if ledger_path else None,
+            on_reply=on_reply,
         )
         self._server_optimizer = server_optimizer or partial(torch.optim.SGD, lr=1.0)
-        self._simulation: Simulation | None = None
+        self._cluster: Cluster | None = None
+        self._sites: Sites | None = None
+        self._simulation: Simulation | None = None  # at rank 0
         self._restored: Mapping[str, Any] | None = None
         self._is_global_model = False
 
@@ -93,12 +110,18 @@ class FederatedStrategy(SingleDeviceStrategy):
         return recorded_spend(self._module)
 
     @property
+    def is_global_zero(self) -> bool:
+        return self._cluster is None or self._cluster.is_server
+
+    @property
     def _module(self) -> LightningModule:
         assert self.lightning_module is not None
         return self.lightning_module
 
     def setup(self, trainer: Trainer) -> None:
-        self._root_device = trainer._accelerator_connector._parallel_devices[0]  # type: ignore[assignment]
+        connector: Any = trainer._accelerator_connector
+        self._cluster = Cluster(connector.cluster_environment, connector._parallel_devices)
+        self._root_device = self._cluster.devices[0]
         fitting = trainer.state.fn == TrainerFn.FITTING
         if fitting:
             check_supported(self._module, trainer)
@@ -107,7 +130,7 @@ class FederatedStrategy(SingleDeviceStrategy):
             make_global_model(self._module)
             self._is_global_model = True
             trainer.log_every_n_steps = 1  # type: ignore[attr-defined]
-            self._simulation = None
+            self._sites = self._simulation = None
 
     def setup_optimizers(self, trainer: Trainer) -> None:
         weights = [weight for weight in self._module.parameters() if weight.requires_grad]
@@ -119,13 +142,15 @@ class FederatedStrategy(SingleDeviceStrategy):
         trainer = self._module.trainer
         if trainer.state.fn != TrainerFn.FITTING or trainer.validating or trainer.sanity_checking:
             return dataloader
-        if self._simulation is not None:
+        if self._sites is not None:
             raise ValueError("Federated training takes one training loader, and never reloads it.")
-        records = Records.from_loader(dataloader)
-        self._simulation = Simulation(self.federation, trainer, records, self._restored)
-        print(self._simulation.sentence())
-        if warning := self._simulation.warning():
-            warnings.warn(warning, stacklevel=1)
+        assert self._cluster is not None
+        self._sites = Sites(self.federation, trainer, Records.from_loader(dataloader))
+        if self._cluster.is_server:
+            self._simulation = Simulation(self._sites, self._cluster, trainer, self._restored)
+            print(self._simulation.sentence())
+            if warning := self._simulation.warning():
+                warnings.warn(warning, stacklevel=1)
         return [Round()]
 
     def batch_to_device(self, batch: Any, *args: Any, **kwargs: Any) -> Any:
@@ -134,7 +159,12 @@ class FederatedStrategy(SingleDeviceStrategy):
         )
 
     def training_step(self, *args: Any, **kwargs: Any) -> None:
-        assert self._simulation is not None
+        if self._simulation is None:
+            assert self._cluster is not None
+            assert self._sites is not None
+            self._cluster.serve(self._sites, self._module)
+            self._module.trainer.should_stop = True
+            return
         trainer, started = self._module.trainer, time.perf_counter()
         index = trainer.global_step
         metrics = self._simulation.run_round(index)
@@ -167,13 +197,15 @@ class FederatedStrategy(SingleDeviceStrategy):
         record_spend(self._module, checkpoint_spend(checkpoint))
 
     def on_exception(self, exception: BaseException) -> None:
-        self._end_fit()
+        self._end_fit(finished=False)
 
     def teardown(self) -> None:
-        self._end_fit()
+        self._end_fit(finished=True)
         super().teardown()
 
-    def _end_fit(self) -> None:
+    def _end_fit(self, finished: bool) -> None:
+        if self._cluster is not None:
+            self._cluster.close(self._module if finished else None)
         if self._is_global_model:
             keep_step_count(self._module.trainer)
             restore_module(self._module)

@@ -1,3 +1,4 @@
+from .auditing.canaries import audit as audit
 from .datamodules.augmentation import Augmentation as Augmentation
 from .datamodules.cifar import Cifar10Data as Cifar10Data
 from .datamodules.cplid import CplidData as CplidData
@@ -14,6 +15,8 @@ from .privacy.conformance import check_mechanism as check_mechanism
 from .privacy.guarantee import Guarantee as Guarantee
 from .privacy.mechanism import Mechanism as Mechanism
 from .privacy.mechanism import UploadTransform as UploadTransform
+from .privacy.schedules import AdaptiveClip as AdaptiveClip
+from .privacy.schedules import AdaptiveSigma as AdaptiveSigma
 from .privacy.secure_random import SecureRandom as SecureRandom
 from .privacy.settings import Privacy as Privacy
 from .weights import load_model as load_model

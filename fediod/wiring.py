@@ -9,7 +9,7 @@ from lightning import LightningDataModule, LightningModule
 from omegaconf import DictConfig
 
 from fediod.datamodules.partition import Dirichlet, Shares
-from fediod.federation.records import Partition
+from fediod.federation.shards import Partition
 from fediod.federation.strategy import FederatedStrategy
 from fediod.privacy.settings import Privacy
 from fediod.weights import load_weights
@@ -49,18 +49,20 @@ def choose_trainable(module: LightningModule, patterns: list[str]) -> None:
             layer.eval()
 
 
-def build_strategy(config: DictConfig, ledger_path: Path) -> FederatedStrategy:
+def build_strategy(config: DictConfig, ledger_path: Path | None) -> FederatedStrategy:
     federation = config.federation
     if federation.rounds < 1:
         raise ValueError(f"federation.rounds must be at least 1, not {federation.rounds}.")
     return FederatedStrategy(
         clients=federation.clients,
         privacy=Privacy(**build(config.privacy)),
+        encryption=config.encryption,
         fraction=federation.fraction,
         local_epochs=federation.local_epochs,
         local_steps=federation.local_steps,
         partition=_partition(federation),
         keep_optimizer_state=federation.keep_optimizer_state,
+        workers=federation.workers,
         seed=config.seed,
         ledger_path=ledger_path,
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from lightning import LightningModule
-from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +30,10 @@ class Optimization:
         if not (0 <= self.warmup <= 1 and 0 <= self.cooldown <= 1):
             raise ValueError("warmup and cooldown are fractions of the run, from 0 to 1.")
 
-    def configure(self, module: LightningModule) -> OptimizerLRSchedulerConfig:
+    def configure(self, module: LightningModule) -> OptimizerLRScheduler:
         optimizer = self._optimizer([p for p in module.parameters() if p.requires_grad])
+        if not (self.warmup or self.cooldown):
+            return {"optimizer": optimizer}
         steps = module.trainer.estimated_stepping_batches
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda at: self._factor(at, steps))
         return {

@@ -9,7 +9,7 @@ from dp_accounting.pld.privacy_loss_distribution import PrivacyLossDistribution
 from scipy.optimize import brentq
 
 from fediod.privacy.mechanism import Mechanism
-from fediod.privacy.registry import find_mechanism
+from fediod.privacy.registry import look_up
 
 _NOISE_RANGE = (0.01, 1e6)
 _TOLERANCE = 1e-3  # relative, on the noise multiplier
@@ -72,7 +72,7 @@ class Accountant:
 
     def _build_single_loss(self, release: Release) -> PrivacyLossDistribution:
         own = release.distribution == self._mechanism.name
-        mechanism = self._mechanism if own else find_mechanism(release.distribution)
+        mechanism = self._mechanism if own else look_up(release.distribution).method
         if not isinstance(mechanism, Mechanism):
             raise ValueError(f"Releases of {release.distribution!r} have no privacy analysis.")
         resolution = self._budget * 3e-4

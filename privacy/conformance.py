@@ -1,6 +1,7 @@
 """A check that a mechanism's author can run: does the noise earn the cost that it claims?"""
 
 import random
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from fediod.privacy.mechanism import Mechanism
 from fediod.privacy.secure_random import SecureRandom
+
+Sampler = Callable[[int, SecureRandom], Tensor]
 
 _TRIALS = 100_000
 _FALSE_ALARM = 1e-9  # for each bound; about ten thousand of them are tested
@@ -24,9 +27,22 @@ def check_mechanism(mechanism: Mechanism) -> None:
     _require(isinstance(mechanism, Mechanism), "It must be an instance of fediod.Mechanism.")
     _require(isinstance(getattr(mechanism, "name", None), str), "It needs a `name`.")
     _require(getattr(mechanism, "norm", 0) >= 1, "It needs a `norm` of at least 1.")
-    _check_source_of_noise(mechanism)
+    _check_noise(mechanism, mechanism.sample)
+    if mechanism.has_shares:
+
+        def summed_shares(count: int, random: SecureRandom) -> Tensor:
+            return torch.stack([mechanism.share(count, 3, random) for _ in range(3)]).sum(0)
+
+        try:
+            _check_noise(mechanism, summed_shares)
+        except AssertionError as error:
+            raise AssertionError(f"With a sum of `share`s as the noise: {error}") from None
+
+
+def _check_noise(mechanism: Mechanism, sample: Sampler) -> None:
+    _check_source_of_noise(sample)
     for dimensions in (1, 16):
-        noise = mechanism.sample(_TRIALS * dimensions, SecureRandom()).view(_TRIALS, dimensions)
+        noise = sample(_TRIALS * dimensions, SecureRandom()).view(_TRIALS, dimensions)
         # A contribution of norm 1, spread evenly, moves the sum of the coordinates this far.
         shift = dimensions ** (1 - 1 / mechanism.norm)
         for multiplier in (0.5, 2.0):
@@ -34,12 +50,12 @@ def check_mechanism(mechanism: Mechanism) -> None:
                 _check_claim(mechanism, noise.sum(1), shift / multiplier, multiplier, rate)
 
 
-def _check_source_of_noise(mechanism: Mechanism) -> None:
+def _check_source_of_noise(sample: Sampler) -> None:
     def global_state() -> str:
         return repr((random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()))
 
     before = global_state()
-    first, again, other = (mechanism.sample(1000, SecureRandom(seed)) for seed in (1, 1, 2))
+    first, again, other = (sample(1000, SecureRandom(seed)) for seed in (1, 1, 2))
     _require(
         isinstance(first, Tensor) and first.shape == (1000,) and bool(first.isfinite().all()),
         "`sample` must return a flat tensor of `count` finite values.",

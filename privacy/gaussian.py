@@ -16,6 +16,9 @@ class Gaussian(Mechanism):
     def sample(self, count: int, random: SecureRandom) -> Tensor:
         return random.normal(count)
 
+    def share(self, count: int, parts: int, random: SecureRandom) -> Tensor:
+        return self.sample(count, random) / parts**0.5
+
     def privacy_loss(
         self, noise_multiplier: float, sampling_rate: float, resolution: float
     ) -> pld.PrivacyLossDistribution:

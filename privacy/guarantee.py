@@ -12,6 +12,8 @@ class Guarantee:
 
     `repeatable_noise` says that some of the noise came from a seed, and so can be removed by
     whoever knows it. `partition` identifies the clients that a per-client guarantee is about.
+    `renyi_order` is set if some noise was adaptive: `epsilon` is then the bound of a Renyi filter
+    at that order, and `releases` may come to less.
     """
 
     mechanism: str
@@ -22,6 +24,7 @@ class Guarantee:
     releases: tuple[Release, ...] = ()
     repeatable_noise: bool = False
     partition: str | None = None
+    renyi_order: int | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"releases": [asdict(release) for release in self.releases]}

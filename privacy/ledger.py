@@ -2,130 +2,87 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 from boltons.fileutils import atomic_save
+from numpy.typing import NDArray
 
-from fediod.privacy.accounting import Accountant, Release
+from fediod.privacy.budget import Budget
 from fediod.privacy.guarantee import Guarantee
-from fediod.privacy.mechanism import Mechanism
-from fediod.privacy.settings import Privacy
 
 FORMAT = 1
 
 
-@dataclass(frozen=True, kw_only=True)
-class Exposure:
-    """How a run will touch the data. All of it is fixed beforehand, and public."""
-
-    clients: int
-    partition: str  # a digest of who holds which records
-    turns: int  # rounds that the busiest client takes part in
-    releases_per_turn: int
-    sampling_rate: float
-
-
 class Ledger:
-    """Calibrates the noise to the budget, then charges each turn on disk before it is taken.
+    """Charges each turn on disk before it is taken, and refuses one that would overspend.
 
     A file already at `path` is continued, so whatever left a crashed run stays charged.
-    `inherited` is the spend of the starting weights, or None if they are public.
     """
 
-    def __init__(
-        self, path: Path, privacy: Privacy, exposure: Exposure, inherited: Guarantee | None
-    ) -> None:
-        assert isinstance(privacy.method, Mechanism)
-        self.path, self.exposure = path, exposure
-        self._privacy, self._inherited = privacy, inherited
-        self._accountant = Accountant(privacy.method, privacy.epsilon, privacy.delta)
-        self._earlier = inherited.releases if inherited else ()
-        self._terms = asdict(exposure) | {
+    def __init__(self, path: Path, budget: Budget) -> None:
+        self.path, self.budget = path, budget
+        privacy = budget.privacy
+        self._terms = asdict(budget.exposure) | {
             "distribution": privacy.method.name,
-            "epsilon": privacy.epsilon,
-            "delta": privacy.delta,
-            "unit": privacy.unit,
-            "trust": privacy.trust,
-            "clip": privacy.clip,
-            "noise_seed": privacy.noise_seed,
-            "earlier": [asdict(release) for release in self._earlier],
+            "schedule": privacy.adaptation and asdict(privacy.adaptation),
+            "earlier": [asdict(release) for release in budget.earlier],
+            "renyi_order": budget.renyi_order,
         }
-        self.turns_taken, self._rounds_charged = [0] * exposure.clients, 0
-        self.noise_multiplier = self._load() if path.exists() else self._calibrate()
+        for term in ("epsilon", "delta", "unit", "trust", "clip", "colluders", "dropouts"):
+            self._terms[term] = getattr(privacy, term)
+        self._terms["noise_seed"] = privacy.noise_seed
+        self.turns: dict[float, NDArray] = {}  # each account's, at each noise multiplier
+        self._rounds_charged = 0
+        if path.exists():
+            self._load()
 
-    def charge(self, round_index: int, cohort: Sequence[int]) -> list[int]:
-        """Charge a turn to those of `cohort` who can afford one, and return them."""
-        if self._privacy.noise_seed is not None and round_index < self._rounds_charged:
-            return list(cohort)  # the same noise on the same weights releases nothing new
-        charged = [client for client in cohort if self.turns_taken[client] < self.exposure.turns]
-        for client in charged:
-            self.turns_taken[client] += 1
-        self._rounds_charged = max(self._rounds_charged, round_index + 1)
-        self._save()
-        return charged
+    def charge(self, round_index: int, accounts: Sequence[int], multiplier: float) -> list[int]:
+        """Charge a turn to those of `accounts` that can afford one, and return them."""
+        if self.budget.privacy.noise_seed is not None and round_index < self._rounds_charged:
+            return list(accounts)  # the same noise on the same weights releases nothing new
+        asked, exposure = np.array(accounts, int), self.budget.exposure
+        charged = asked[self._paid()[asked] + self.budget.price(multiplier) <= exposure.turns]
+        if len(charged):
+            self.turns.setdefault(multiplier, np.zeros(exposure.accounts, int))[charged] += 1
+            self._rounds_charged = max(self._rounds_charged, round_index + 1)
+            self._save()
+        return charged.tolist()
+
+    def affords(self, multiplier: float) -> bool:
+        """Whether every account could take all the rest of its turns at this noise."""
+        planned = self.budget.exposure.turns
+        rest = (planned - sum(self.turns.values())) * self.budget.price(multiplier)
+        return bool((self._paid() + rest <= planned).all())
 
     def spent(self) -> Guarantee:
-        """The guarantee so far."""
-        return self._guarantee(max(self.turns_taken))
+        """The guarantee so far, of the worst-off account."""
+        worst = self._paid().argmax()
+        taken = {noise: int(turns[worst]) for noise, turns in self.turns.items() if turns[worst]}
+        return self.budget.guarantee(taken)
 
     def planned(self) -> Guarantee:
         """The guarantee at the end of the run."""
-        return self._guarantee(self.exposure.turns)
+        return self.budget.guarantee({self.budget.even_multiplier: self.budget.exposure.turns})
 
-    def _guarantee(self, turns: int) -> Guarantee:
-        privacy, inherited, exposure = self._privacy, self._inherited, self.exposure
-        if inherited and inherited.epsilon is None:
-            return Guarantee(mechanism=privacy.method.name)
-        count = turns * exposure.releases_per_turn
-        own = Release(privacy.method.name, self.noise_multiplier, exposure.sampling_rate, count)
-        releases = (*self._earlier, own)
-        return Guarantee(
-            mechanism=privacy.method.name,
-            epsilon=self._accountant.epsilon(releases),
-            delta=privacy.delta,
-            unit=privacy.unit,
-            trust=privacy.trust,
-            releases=releases,
-            repeatable_noise=privacy.noise_seed is not None
-            or (inherited is not None and inherited.repeatable_noise),
-            partition=exposure.partition if privacy.per_client else None,
-        )
-
-    def _calibrate(self) -> float:
-        privacy, inherited, exposure = self._privacy, self._inherited, self.exposure
-        if inherited and inherited.epsilon is not None:
-            if inherited.unit != privacy.unit:
-                raise ValueError(
-                    f"The starting weights were protected per {inherited.unit}, which doesn't add "
-                    f"up with a budget per {privacy.unit}. Set privacy.unit={inherited.unit}."
-                )
-            if privacy.per_client and inherited.partition != exposure.partition:
-                raise ValueError(
-                    "The starting weights were protected per client, but for other clients. Keep "
-                    "the data, clients, partition and seed of the run that trained them."
-                )
-            if (spent := self._accountant.epsilon(self._earlier)) > 0.99 * privacy.epsilon:
-                raise ValueError(
-                    f"The starting weights have already spent epsilon {spent:.3g}, and the budget "
-                    f"of {privacy.epsilon:g} includes that. Raise privacy.epsilon."
-                )
-        count = exposure.turns * exposure.releases_per_turn
-        return self._accountant.calibrate(exposure.sampling_rate, count, self._earlier)
+    def _paid(self) -> NDArray:
+        paid = (turns * self.budget.price(noise) for noise, turns in self.turns.items())
+        return sum(paid, np.zeros(self.budget.exposure.accounts))
 
     def _save(self) -> None:
         content = {
             "format": FORMAT,
             "terms": self._terms,
-            "noise_multiplier": self.noise_multiplier,
+            "even_multiplier": self.budget.even_multiplier,
             "rounds_charged": self._rounds_charged,
-            "turns_taken": self.turns_taken,
+            "turns": {noise: turns.tolist() for noise, turns in self.turns.items()},
         }
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_save(str(self.path), overwrite_part=True) as file:
             file.write(json.dumps(content).encode())
 
-    def _load(self) -> float:
+    def _load(self) -> None:
         try:
             content = json.loads(self.path.read_bytes())
         except ValueError as error:
@@ -138,5 +95,6 @@ class Ledger:
                     f"{self.path} was opened with {term}={content['terms'][term]}. Continuing it "
                     f"with {value} would void its guarantee."
                 )
-        self.turns_taken, self._rounds_charged = content["turns_taken"], content["rounds_charged"]
-        return float(content["noise_multiplier"])
+        self.turns = {float(noise): np.array(turns) for noise, turns in content["turns"].items()}
+        self._rounds_charged = content["rounds_charged"]
+        self.budget.even_multiplier = content["even_multiplier"]

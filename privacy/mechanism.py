@@ -34,6 +34,17 @@ class Mechanism(ABC):
         `sampling_rate`, plus `noise_multiplier` times `sample`.
         """
 
+    def share(self, count: int, parts: int, random: SecureRandom) -> Tensor:
+        """Values of which `parts` independent draws add up to the law of `sample`.
+
+        Distributed trust needs this, and is refused without it.
+        """
+        raise NotImplementedError
+
+    @property
+    def has_shares(self) -> bool:
+        return type(self).share is not Mechanism.share
+
 
 class UploadTransform(ABC):
     """A change to the weights that a client uploads. It gives no formal guarantee."""

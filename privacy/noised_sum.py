@@ -6,25 +6,62 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fediod.privacy.clipping import clipped_sum
+from fediod.privacy.clipping import Block, clipped_sum
 from fediod.privacy.mechanism import Mechanism
+from fediod.privacy.schedules import NoiseLevel
 from fediod.privacy.secure_random import SecureRandom
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class NoisedSum:
-    """One release: clip each contribution, add them up, add noise."""
+    """One release: clip each contribution, add them up, add noise.
+
+    Attributes:
+        size: The length of a contribution.
+        shares: How many clients' noise adds up to the whole; None if the server adds it.
+        vote_share: If above 0, the sum has one more coordinate: each contribution's vote of
+            plus or minus the clip, for whether it fitted. The vote takes this share of the norm's
+            p-th power, so that both together are one release.
+    """
 
     mechanism: Mechanism
-    clip: float
-    noise_multiplier: float
+    size: int
+    shares: int | None = 1
+    vote_share: float = 0.0
 
-    def __call__(
-        self, contributions: Iterable[Tensor], like: Tensor, random: SecureRandom
-    ) -> Tensor:
-        """`contributions` come in blocks [n, size]. With none at all, the noise is released."""
-        noise = self.mechanism.sample(len(like), random) * self.noise_multiplier * self.clip
-        total = noise.to(like.device, torch.float64)
-        for block in contributions:
-            total += clipped_sum(block, self.clip, self.mechanism.norm)
-        return total.to(like.dtype)
+    @property
+    def length(self) -> int:
+        return self.size + bool(self.vote_share)
+
+    def at_client(self, blocks: Iterable[Block], level: NoiseLevel, random: SecureRandom) -> Tensor:
+        """The clipped sum with a client's part of the noise. It may be of no blocks at all."""
+        sums = (self._clipped(block, level.clip) for block in blocks)
+        if (total := next(sums, None)) is None:
+            total = torch.zeros(self.length)
+        for more in sums:
+            total += more
+        if self.shares is None:
+            return total
+        if self.shares == 1:
+            return self._noised(total, self.mechanism.sample(self.length, random), level)
+        return self._noised(total, self.mechanism.share(self.length, self.shares, random), level)
+
+    def at_server(self, total: Tensor, level: NoiseLevel, random: SecureRandom) -> Tensor:
+        """The sum of the clients' parts, with the server's part of the noise."""
+        if self.shares is not None:
+            return total
+        return self._noised(total, self.mechanism.sample(self.length, random), level)
+
+    def _clipped(self, block: Block, clip: float) -> Tensor:
+        total, lengths = clipped_sum(block, clip, self.mechanism.norm)
+        if not self.vote_share:
+            return total
+        votes = torch.where(lengths <= clip, 1, -1) * lengths.isfinite()
+        return torch.cat([total, clip * votes.sum(0, keepdim=True)])
+
+    def _noised(self, total: Tensor, noise: Tensor, level: NoiseLevel) -> Tensor:
+        noise = noise.to(total.device, torch.float64) * (level.multiplier * level.clip)
+        if self.vote_share:
+            noise[:-1] /= (1 - self.vote_share) ** (1 / self.mechanism.norm)
+            noise[-1] /= self.vote_share ** (1 / self.mechanism.norm)
+        return noise.add_(total).to(total.dtype)

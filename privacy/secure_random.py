@@ -35,12 +35,15 @@ class SecureRandom:
         return self.integers(count, _MANTISSA_BITS).double().add_(0.5).mul_(2.0**-_MANTISSA_BITS)
 
     def normal(self, count: int) -> Tensor:
-        return torch.special.ndtri(self.uniform(count))
+        return self._signed(count).erfinv_().mul_(2**0.5)
 
     def laplace(self, count: int) -> Tensor:
-        signed = 2 * self.uniform(count) - 1
+        signed = self._signed(count)
         return -signed.sign() * torch.log1p(-signed.abs())
 
     def poisson_sample(self, population: int, rate: float) -> list[int]:
         """The indices that come up when each is drawn independently with chance `rate`."""
         return (self.uniform(population) < rate).nonzero()[:, 0].tolist()
+
+    def _signed(self, count: int) -> Tensor:
+        return self.uniform(count).mul_(2).sub_(1)

@@ -115,7 +115,7 @@ def test_a_users_mechanism_by_target(cli, summary, unit):
         ("trainable=[hed]", "matches no weight"),
         ("weights=nowhere", "no weights file"),
         ("+trainer.epochs=3", "epochs"),
-        ("trainer.devices=2", "one device"),
+        ("federation.workers=0", "at least 1"),
         ("seed=-1", "seed"),
         ("optimization.cooldown=-1", "cooldown"),
         ("model=classifier", "Classifier"),

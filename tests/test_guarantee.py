@@ -13,28 +13,22 @@ from scipy import stats
 from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset
 
 from fediod import FederatedStrategy, Privacy, Shares, load_weights, save_model
-from fediod.privacy.gaussian import Gaussian
-from toys import QUIET, FailOnce, Net, Probe, accuracy, blobs, fit, weights
+from toys import (
+    QUIET,
+    BatchedProbe,
+    FailOnce,
+    Net,
+    Probe,
+    Silent,
+    accuracy,
+    blobs,
+    fit,
+    released,
+    weights,
+)
 
 units = pytest.mark.parametrize("unit", ["record", "client"])
 pytestmark = pytest.mark.filterwarnings("ignore:The noise will drown")
-
-
-class Silent(Gaussian):
-    """Gaussian without the noise, to lay bare what is clipped and summed."""
-
-    def sample(self, count, random):
-        return torch.zeros(count)
-
-
-class BatchedProbe(Probe):
-    independent_records = True
-
-
-def released(records, privacy, module=Probe, **options):
-    probe = module(len(records[0]) if isinstance(records, torch.Tensor) else options.pop("size"))
-    fit(probe, records, privacy=privacy, **options)
-    return probe.released
 
 
 @units
@@ -196,7 +190,7 @@ def test_nothing_but_noised_weights_leaves_a_client(unit, tmp_path):
 
 def test_a_clients_unnoised_momentum_is_not_in_the_checkpoint():
     fit(Leaky(), privacy=Privacy(unit="client"), clients=2).save_checkpoint("client.ckpt")
-    assert torch.load("client.ckpt")["federation"]["optimizers"] == [None, None]
+    assert torch.load("client.ckpt")["federation"]["client_optimizers"] == {}
 
 
 def test_a_step_that_writes_into_its_weights_or_remembers_records_gains_nothing():
@@ -417,7 +411,7 @@ def test_the_round_is_charged_before_any_record_is_read():
         def training_step(self, batch, batch_idx):
             raise RuntimeError(Path("ledger.json").read_text())
 
-    with pytest.raises(RuntimeError, match=r'"turns_taken": \[1\]'):
+    with pytest.raises(RuntimeError, match=r'"turns": \{"[\d.]+": \[1\]'):
         released(torch.eye(2), Privacy(), Watching, ledger_path="ledger.json")
 
 

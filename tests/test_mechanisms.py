@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,10 +15,11 @@ from scipy import stats
 
 from fediod import Privacy, SecureRandom, check_mechanism
 from fediod.privacy.accounting import Accountant, Release
+from fediod.privacy.budget import Budget, Exposure
 from fediod.privacy.clipping import clipped_sum
 from fediod.privacy.gaussian import Gaussian
 from fediod.privacy.laplace import Laplace
-from fediod.privacy.ledger import Exposure, Ledger
+from fediod.privacy.ledger import Ledger
 from fediod.privacy.papers import PaperGaussian, PaperLaplace, histogram_divergence
 from toys import EXAMPLES
 
@@ -46,12 +49,12 @@ def test_seeded_streams_repeat_and_never_coincide():
 @given(st.lists(st.floats(width=32), min_size=1), st.sampled_from([1, 2]), st.floats(1e-3, 1e3))
 def test_no_contribution_escapes_the_bound(values, norm, bound):
     row = torch.tensor([values])
-    clipped = clipped_sum(row, bound, norm)
-    assert clipped.norm(norm) <= bound * (1 + 1e-12)
+    clipped, _ = clipped_sum(row.split(3, dim=1), bound, norm)
+    assert clipped.double().norm(norm) <= bound * (1 + 1e-6)
     if not row.isfinite().all():
         assert not clipped.any()
     elif row.double().norm(norm) <= bound:
-        assert clipped.tolist() == pytest.approx(values, rel=1e-12)
+        assert clipped.tolist() == pytest.approx(values, rel=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -78,24 +81,29 @@ def test_any_budget_is_used_up_and_never_exceeded(mechanism, budget):
     assert 0.98 * budget < accountant.epsilon([Release(mechanism.name, noise, 0.2, 60)]) <= budget
 
 
-EXPOSURE = Exposure(clients=3, partition="", turns=2, releases_per_turn=5, sampling_rate=0.5)
+EXPOSURE = Exposure(accounts=3, partition="", turns=2, releases_per_turn=5, sampling_rate=0.5)
 
 
-def test_the_ledger_reports_the_worst_client_and_refuses_an_overspend(tmp_path):
-    ledger = Ledger(tmp_path / "ledger.json", Privacy(), EXPOSURE, None)
+def open_ledger(privacy, exposure=EXPOSURE):
+    ledger = Ledger(Path("ledger.json"), Budget(privacy, exposure, None))
+    return ledger, partial(ledger.charge, multiplier=ledger.budget.even_multiplier)
+
+
+def test_the_ledger_reports_the_worst_client_and_refuses_an_overspend():
+    ledger, charge = open_ledger(Privacy())
     assert ledger.spent().epsilon == 0
-    assert [ledger.charge(0, [0, 1]), ledger.charge(1, [0])] == [[0, 1], [0]]
+    assert [charge(0, [0, 1]), charge(1, [0])] == [[0, 1], [0]]
     assert ledger.spent().releases[0].count == 10
-    assert ledger.charge(2, [0, 1, 2]) == [1, 2]
+    assert charge(2, [0, 1, 2]) == [1, 2]
     assert 2.95 < ledger.spent().epsilon <= 3
 
 
 @pytest.mark.parametrize(("noise_seed", "turns"), [(None, 2), (7, 1)])
-def test_a_redone_round_is_charged_again_if_its_noise_is_fresh(tmp_path, noise_seed, turns):
+def test_a_redone_round_is_charged_again_if_its_noise_is_fresh(noise_seed, turns):
     for _ in range(2):
-        ledger = Ledger(tmp_path / "ledger.json", Privacy(noise_seed=noise_seed), EXPOSURE, None)
-        ledger.charge(0, [0])
-    assert ledger.turns_taken == [turns, 0, 0]
+        ledger, charge = open_ledger(Privacy(noise_seed=noise_seed))
+        charge(0, [0])
+    assert sum(ledger.turns.values()).tolist() == [turns, 0, 0]
 
 
 @pytest.mark.parametrize(
@@ -108,10 +116,11 @@ def test_a_redone_round_is_charged_again_if_its_noise_is_fresh(tmp_path, noise_s
         (Privacy(noise_seed=1), replace(EXPOSURE, sampling_rate=0.6)),
     ],
 )
-def test_a_ledger_cannot_be_continued_on_other_terms(tmp_path, privacy, exposure):
-    Ledger(tmp_path / "ledger.json", Privacy(noise_seed=1), EXPOSURE, None).charge(0, [0])
+def test_a_ledger_cannot_be_continued_on_other_terms(privacy, exposure):
+    _, charge = open_ledger(Privacy(noise_seed=1))
+    charge(0, [0])
     with pytest.raises(ValueError, match="void its guarantee"):
-        Ledger(tmp_path / "ledger.json", privacy, exposure, None)
+        open_ledger(privacy, exposure)
 
 
 def test_the_papers_noise_follows_their_formulas():

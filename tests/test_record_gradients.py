@@ -1,5 +1,6 @@
 """The batched path against the plain one."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -8,7 +9,8 @@ from torch.utils.data import TensorDataset, default_collate
 from fediod import Classifier, Detector, SyntheticData
 from fediod.datamodules.detection import collate_detections
 from fediod.federation.batch_norm import fix_statistics
-from fediod.federation.record_gradients import Batched, OneAtATime, choose_gradients
+from fediod.federation.record_gradients import Batched, OneAtATime, choose_gradients, flat_rows
+from fediod.federation.records import Records
 from fediod.federation.replica import ClientTrainer, Replica
 from fediod.wiring import choose_trainable
 from toys import Net, blobs
@@ -20,15 +22,20 @@ def replica_of(module):
     return replica
 
 
+def choose(replica, collate, public):
+    return choose_gradients(replica, Records(blobs(), collate, 1, False, False), public)
+
+
 def assert_batched_equals_single(module, data, collate):
-    replica, draws = replica_of(module), [(index, index) for index in range(len(data))]
-    batched = choose_gradients(replica, collate, data)
+    replica = replica_of(module)
+    sample = (Records(data, collate, 1, False, False), np.arange(len(data)), range(len(data)))
+    batched = choose(replica, collate, data)
     assert isinstance(batched, Batched)
     with torch.no_grad():  # it must follow the replica's weights as they train
         for weight in replica.module.parameters():
             weight.mul_(1.05 if weight.requires_grad else 1)
-    alone = torch.cat(list(OneAtATime(replica, collate)(data, draws)))
-    together = torch.cat(list(batched(data, draws)))
+    alone = flat_rows(OneAtATime(replica)(*sample))
+    together = flat_rows(batched(*sample))
     assert ((together - alone).norm(dim=1) < 1e-4 * alone.norm(dim=1)).all()
 
 
@@ -52,7 +59,7 @@ class Declared(Net):
 
 @pytest.mark.parametrize("kind", [Net, type("Heir", (Declared,), {})])
 def test_a_module_that_does_not_itself_declare_goes_a_record_at_a_time(kind):
-    assert isinstance(choose_gradients(replica_of(kind()), default_collate, blobs()), OneAtATime)
+    assert isinstance(choose(replica_of(kind()), default_collate, blobs()), OneAtATime)
 
 
 def test_a_collate_function_or_hook_that_might_sometimes_mix_records_is_not_trusted():
@@ -67,13 +74,13 @@ def test_a_collate_function_or_hook_that_might_sometimes_mix_records_is_not_trus
         (Hooked(), default_collate),
     ):
         with pytest.warns(UserWarning, match="one at a time"):
-            assert isinstance(choose_gradients(replica_of(module), collate, blobs()), OneAtATime)
+            assert isinstance(choose(replica_of(module), collate, blobs()), OneAtATime)
 
 
 @pytest.mark.parametrize(
     ("layer", "public"),
     [
-        (nn.ReLU(inplace=True), blobs()),
+        (nn.Softmax(dim=0), blobs()),
         (nn.BatchNorm1d(8, track_running_stats=False), blobs()),
         (nn.Identity(), None),
     ],
@@ -82,4 +89,23 @@ def test_a_declaration_that_cannot_be_confirmed_is_not_believed(layer, public):
     net = Declared()
     net.layers[1] = layer
     with pytest.warns(UserWarning, match="one at a time"):
-        assert isinstance(choose_gradients(replica_of(net), default_collate, public), OneAtATime)
+        assert isinstance(choose(replica_of(net), default_collate, public), OneAtATime)
+
+
+class Scale(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.factor = nn.Parameter(torch.rand(8))
+
+    def forward(self, features):
+        return self.factor * features
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [nn.ReLU(inplace=True), nn.LayerNorm(8), Scale(), nn.Sequential(*[nn.Linear(8, 8)] * 2)],
+)
+def test_in_place_unknown_and_repeated_layers(layer):
+    net = Declared()
+    net.layers[1] = layer
+    assert_batched_equals_single(net, blobs(20), default_collate)

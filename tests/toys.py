@@ -12,6 +12,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from fediod import FederatedStrategy, Privacy
+from fediod.privacy.gaussian import Gaussian
 
 REPOSITORY = Path(__file__).parent.parent
 EXAMPLES = REPOSITORY / "examples"
@@ -87,6 +88,23 @@ class Probe(LightningModule):
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=1.0)
+
+
+class Silent(Gaussian):
+    """Gaussian without the noise, to lay bare what is clipped and summed."""
+
+    def sample(self, count, random):
+        return torch.zeros(count)
+
+
+class BatchedProbe(Probe):
+    independent_records = True
+
+
+def released(records, privacy, module=Probe, **options):
+    probe = module(len(records[0]) if isinstance(records, torch.Tensor) else options.pop("size"))
+    fit(probe, records, privacy=privacy, **options)
+    return probe.released
 
 
 def blobs(count=120, seed=0):

@@ -31,6 +31,9 @@ class Privacy:
     unit: str = "record"
     trust: str = "local"
     clip: float = 1.0
+    schedule: Any = None
+    colluders: int = 1
+    dropouts: int = 0
     noise_seed: int | None = None
     public_data: bool = False
 
@@ -46,6 +49,7 @@ class Federation:
     shares: list[float] | None = None
     alpha: float = 0.5
     keep_optimizer_state: bool = True
+    workers: int | None = None
 
 
 @dataclass
@@ -63,6 +67,7 @@ class Train:
     data: Any = MISSING
     model: Any = MISSING
     privacy: Privacy = field(default_factory=Privacy)
+    encryption: str = MISSING
     federation: Federation = field(default_factory=Federation)
     optimization: Optimization = field(default_factory=Optimization)
     weights: str | None = None
@@ -84,15 +89,29 @@ class Evaluate:
 
 
 @dataclass
+class AuditedFederation:
+    clients: int = MISSING
+    rounds: int = MISSING
+    local_steps: int = MISSING
+    fraction: float = MISSING
+
+
+@dataclass
+class Audit:
+    privacy: Privacy = field(default_factory=Privacy)
+    encryption: str = MISSING
+    federation: AuditedFederation = field(default_factory=AuditedFederation)
+    sampling_rate: float = MISSING
+    canaries: int = MISSING
+    confidence: float = MISSING
+    out: str = MISSING
+
+
+@dataclass
 class Report:
     runs: str = MISSING
     metric: str | None = None
     out: str = MISSING
 
 
-SCHEMAS = (
-    Wandb,
-    Train,
-    Evaluate,
-    Report,
-)
+SCHEMAS = (Wandb, Train, Evaluate, Audit, Report)

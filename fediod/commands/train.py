@@ -12,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from fediod.privacy.settings import Privacy
 from fediod.runs.folder import RunFolder
 from fediod.runs.job import run_job
+from fediod.runs.ranks import rank_and_count, serve_rank
 from fediod.runs.sweep import FAILURE_NOTE, job_name, overridden_keys
 from fediod.weights import PUBLIC
 from fediod.wiring import build
@@ -20,6 +21,13 @@ from fediod.wiring import build
 def run(config: DictConfig) -> None:
     hydra = HydraConfig.get()
     folder = RunFolder(_nearby(Path(hydra.runtime.output_dir)))
+    rank, ranks = rank_and_count()
+    if ranks > 1 and hydra.mode == RunMode.MULTIRUN:
+        raise ValueError("A sweep can't span ranks. Spread its jobs with hydra/launcher=ray.")
+    if rank > 0:
+        resumed = config.resume and _resumed_settings(config, folder, hydra)
+        serve_rank(resumed or _settings(config, hydra))
+        return
     try:
         with folder.locked():
             if hydra.mode == RunMode.MULTIRUN:
@@ -52,7 +60,7 @@ def _run_in_sweep(config: DictConfig, folder: RunFolder, hydra: HydraConf) -> No
     if config.resume:
         raise ValueError("To resume a sweep, run its command again with the same out=DIR.")
     settings = _settings(config, hydra)
-    name = job_name(hydra, Privacy(**build(config.privacy)).method.name)
+    name = job_name(hydra, Privacy(**build(config.privacy)).name)
     if folder.config.exists():
         folder.check_unchanged(settings)
     print(f"\n[{hydra.job.num + 1}] {name}{': already finished' if folder.is_finished else ''}")

@@ -23,6 +23,7 @@ _NOT_A_VARIANT = (
     "privacy.epsilon",
     "privacy.noise_seed",
     "federation.clients",
+    "federation.workers",
     "model.optimization",
     "model.image_size",
     "data.root",

@@ -15,6 +15,7 @@ from fediod.runs.files import FORMAT, flatten, read_stored, write
 FREE_SETTINGS = (
     "logger",
     "data.root",
+    "federation.workers",
     "trainer.accelerator",
     "trainer.devices",
     "trainer.precision",

@@ -6,6 +6,7 @@ from typing import Any
 from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from fediod.federation.strategy import FederatedStrategy
 from fediod.runs.files import flatten
 
 
@@ -16,13 +17,12 @@ class Scorer:
         self._data = data
         kept = ("accelerator", "devices", "limit_val_batches", "limit_test_batches")
         self._trainer = Trainer(
+            strategy=FederatedStrategy(),  # which keeps to the first device, and to this rank
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
             **{key: trainer_options[key] for key in kept if key in trainer_options},
         )
-        if self._trainer.num_devices > 1:
-            raise ValueError("fediod runs on one device: set trainer.devices=1, or [INDEX].")
 
     def validate(self, module: LightningModule) -> dict[str, float]:
         """The logged values. This also chooses a detector's score threshold."""

@@ -41,7 +41,9 @@ class NameFailures(Callback):
         self._earlier = _notes(config)
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
-        print(f"\nCompare the runs: fediod report {shlex.quote(f'runs={config.hydra.sweep.dir}')}")
+        if config.hydra.job.config_name == "train":
+            runs = shlex.quote(f"runs={config.hydra.sweep.dir}")
+            print(f"\nCompare the runs: fediod report {runs}")
         notes = sorted(note for note, _ in _notes(config) - self._earlier)
         lines = [f"  {note.parent}: {note.read_text('utf-8').splitlines()[0]}" for note in notes]
         if lines:

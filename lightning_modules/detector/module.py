@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from lightning import LightningModule
-from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from fediod.lightning_modules.detector.attention import ATTENTION
@@ -105,7 +105,7 @@ class Detector(LightningModule):
     def on_test_epoch_end(self) -> None:
         self._log_scores("test")
 
-    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
+    def configure_optimizers(self) -> OptimizerLRScheduler:
         return self.optimization.configure(self)
 
     def _log_scores(self, stage: str) -> None:

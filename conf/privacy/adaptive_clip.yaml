@@ -1,0 +1,6 @@
+mechanism: adaptive_clip
+schedule:
+  _target_: fediod.AdaptiveClip
+  quantile: 0.5
+  rate: 0.3
+  share: 0.05

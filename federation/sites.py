@@ -1,0 +1,118 @@
+"""The clients of one fit, built from a Trainer's module and data. Every rank has them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import torch
+from lightning import Trainer
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+from fediod.federation.client import ClientHalf, Workbench
+from fediod.federation.layout import Layout
+from fediod.federation.local_training import PerClient, Unprotected
+from fediod.federation.options import Federation
+from fediod.federation.per_record import PerRecord
+from fediod.federation.plan import Plan
+from fediod.federation.records import Records
+from fediod.federation.replica import ClientTrainer, Replica
+from fediod.federation.server_module import restore_module
+from fediod.federation.shards import Shards
+from fediod.federation.workers.cores import core_workers
+from fediod.federation.workers.jobs import Runner
+from fediod.federation.workers.pool import OnDevice, Pool
+from fediod.privacy.mechanism import Mechanism
+from fediod.privacy.noised_sum import NoisedSum
+from fediod.privacy.schedules import AdaptiveClip
+
+
+class Sites:
+    def __init__(self, federation: Federation, trainer: Trainer, records: Records) -> None:
+        self.federation, self._trainer, self._records = federation, trainer, records
+        privacy = federation.privacy
+        if privacy.is_sound:
+            records.check_distinct()
+        self._shards = Shards(
+            records.dataset, federation.clients, federation.partition, federation.seed
+        )
+        self.layout = Layout(trainer.lightning_module, with_buffers=not privacy.is_sound)
+        self.plan = Plan(
+            sizes=self._shards.sizes,
+            partition=self._shards.digest,
+            rounds=_rounds(trainer),
+            cohort_size=federation.cohort_size,
+            local_epochs=federation.local_epochs,
+            local_steps=federation.local_steps,
+            batch_size=records.batch_size,
+            drop_last=records.drop_last,
+            privacy=privacy,
+            seed=federation.seed,
+        )
+        federation.check_steps(self.plan)
+        self.earlier_releases = 0
+
+    @cached_property
+    def release(self) -> NoisedSum | None:
+        mechanism, schedule = self.plan.privacy.method, self.plan.privacy.adaptation
+        if not isinstance(mechanism, Mechanism):
+            return None
+        return NoisedSum(
+            mechanism=mechanism,
+            size=self.layout.size,
+            shares=self.federation.noise_shares,
+            vote_share=schedule.share if isinstance(schedule, AdaptiveClip) else 0,
+        )
+
+    def pool(self, devices: Sequence[torch.device], ranks: int) -> Pool:
+        """This rank's workers: one for each GPU, or else for each core."""
+        if len(devices) > 1 and devices[0].type != "cpu":
+            return Pool([OnDevice(self.runner(d), d) for d in devices], self.plan.work)
+        asked = self.federation.workers or (len(devices) if len(devices) > 1 else None)
+        clients = -(-self.plan.cohort_size // ranks)
+        return Pool(core_workers(self.runner(devices[0]), asked, clients), self.plan.work)
+
+    def runner(self, device: torch.device) -> Runner:
+        return Runner(self._client_half(self.workbench(device)), self.federation.reads_replies)
+
+    def workbench(self, device: torch.device) -> Workbench:
+        trainer = self._trainer
+        client_trainer = ClientTrainer(
+            max_epochs=self.plan.rounds,
+            datamodule=getattr(trainer, "datamodule", None),
+            autocast=trainer.precision_plugin.train_step_context,
+            convert_input=trainer.precision_plugin.convert_input,
+            gradient_clip_val=trainer.gradient_clip_val,
+            gradient_clip_algorithm=trainer.gradient_clip_algorithm,
+        )
+        replica = Replica(trainer.lightning_module, client_trainer)
+        restore_module(replica.module.to(device))
+        return Workbench(
+            replica=replica,
+            records=self._records,
+            shards=self._shards,
+            layout=self.layout,
+            plan=self.plan,
+            keep_optimizer_state=self.federation.keep_optimizer_state,
+            earlier_releases=self.earlier_releases,
+        )
+
+    def _client_half(self, bench: Workbench) -> ClientHalf:
+        if self.release is None:
+            return Unprotected(bench)
+        if self.plan.privacy.per_client:
+            return PerClient(bench, self.release)
+        return PerRecord(bench, self.release, _validation_records(self._trainer))
+
+
+def _rounds(trainer: Trainer) -> int:
+    limits = [limit for limit in (trainer.max_epochs, trainer.max_steps) if limit and limit > 0]
+    if not limits:
+        raise ValueError("Federated training needs a number of rounds: set Trainer(max_epochs=N).")
+    return min(limits)
+
+
+def _validation_records(trainer: Trainer) -> Dataset | None:
+    source = trainer.fit_loop.epoch_loop.val_loop._data_source
+    loader = source.dataloader() if source.is_defined() else None
+    if isinstance(loader, DataLoader) and not isinstance(loader.dataset, IterableDataset):
+        return loader.dataset
+    return None

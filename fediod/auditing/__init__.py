@@ -1,0 +1,1 @@
+"""An attack on the real training path, whose success bounds epsilon from below."""

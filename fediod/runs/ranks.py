@@ -1,0 +1,32 @@
+"""A job under torchrun or SLURM. Only rank 0 has the run's folder, its scores and its loggers."""
+
+from typing import Any
+
+from lightning import Trainer
+from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
+from omegaconf import OmegaConf
+
+from fediod.wiring import build, build_model, build_strategy, choose_trainable
+
+
+def rank_and_count() -> tuple[int, int]:
+    for launcher in (TorchElasticEnvironment, SLURMEnvironment):
+        if launcher.detect():
+            return launcher().global_rank(), launcher().world_size()
+    return 0, 1
+
+
+def serve_rank(settings: dict[str, Any]) -> None:
+    """Run this rank's part of the clients, until rank 0 ends the fit."""
+    config = OmegaConf.create(settings)
+    data = build(config.data)
+    choose_trainable(module := build_model(config, data), settings["trainable"])
+    silent = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar"), False)
+    trainer = Trainer(
+        strategy=build_strategy(config, ledger_path=None),
+        max_epochs=config.federation.rounds,
+        enable_model_summary=False,
+        num_sanity_val_steps=0,
+        **build(config.trainer) | silent | {"callbacks": None, "limit_val_batches": 0},
+    )
+    trainer.fit(module, datamodule=data)
