@@ -5,6 +5,8 @@ from torch import Tensor
 
 from fediod.rotated_boxes.convert import axes, to_corners
 
+_EXPORTED_PASSES = 32
+
 
 def iou(first: Tensor, second: Tensor) -> Tensor:
     """Polygon IoU of boxes [..., 5], broadcast against each other."""
@@ -19,17 +21,27 @@ def nms(boxes: Tensor, scores: Tensor, classes: Tensor, max_iou: float) -> Tenso
     order = scores.argsort(descending=True, stable=True)
     boxes, classes = boxes[order], classes[order]
     reach = boxes[:, 2:4].norm(dim=1) / 2
-    close = torch.cdist(boxes[:, :2], boxes[:, :2]) < reach[:, None] + reach
-    rivals = (close & (classes[:, None] == classes)).triu(1)
+    close = (boxes[:, None, :2] - boxes[:, :2]).square().sum(2) < (reach[:, None] + reach).square()
+    rank = torch.arange(order.shape[0], device=order.device)
+    rivals = close & (classes[:, None] == classes) & (rank[:, None] < rank)
     better, worse = rivals.nonzero(as_tuple=True)
     rivals[better, worse] = iou(boxes[better], boxes[worse]) > max_iou
+    return order[_survivors(rivals.float())]
 
-    suppresses = rivals.cpu().numpy()
-    kept = torch.ones(len(boxes), dtype=torch.bool).numpy()
-    for index, row in enumerate(suppresses):
-        if kept[index]:
-            kept[row] = False
-    return order[kept]
+
+def _survivors(suppresses: Tensor) -> Tensor:
+    """Greedy suppression, as the fixed point of Cluster-NMS (Zheng et al., 2021).
+
+    Each pass settles one more link of every chain of overlaps. An exported graph can't stop early,
+    so it makes a fixed number.
+    """
+    exporting = torch.onnx.is_in_onnx_export()
+    kept = suppresses.new_ones(suppresses.shape[0])
+    for _ in range(_EXPORTED_PASSES if exporting else len(suppresses)):
+        before, kept = kept, (kept @ suppresses == 0).float()
+        if not exporting and kept.equal(before):
+            break
+    return kept.bool()
 
 
 def _intersection_area(first: Tensor, second: Tensor) -> Tensor:
@@ -41,9 +53,16 @@ def _intersection_area(first: Tensor, second: Tensor) -> Tensor:
     """
     half = second[..., None, 2:4] / 2
     start = (to_corners(first) - second[..., None, :2]) @ axes(second).mT  # [..., 4, 2]
-    edge = start.roll(-1, dims=-2) - start
+    edge = _following(start) - start
     crossings = torch.cat([(-half - start) / edge, (half - start) / edge], dim=-1)
-    stops = torch.nn.functional.pad(crossings.nan_to_num().clamp(0, 1).sort().values, (1, 0))
+    crossings = crossings.nan_to_num(posinf=1, neginf=0).clamp(0, 1)
+    stops = torch.nn.functional.pad(crossings.sort().values, (1, 0))
     outline = (start[..., None, :] + stops[..., None] * edge[..., None, :]).flatten(-3, -2)
-    x, y = outline.clamp(-half, half).unbind(-1)  # [..., 20]
-    return (x * y.roll(-1, dims=-1) - y * x.roll(-1, dims=-1)).sum(-1).abs() / 2
+    pressed = outline.clamp(-half, half)  # [..., 20, 2]
+    (x, y), (next_x, next_y) = pressed.unbind(-1), _following(pressed).unbind(-1)
+    return (x * next_y - y * next_x).sum(-1).abs() / 2
+
+
+def _following(points: Tensor) -> Tensor:
+    """Each point's successor on a closed outline. Torch's `roll` can't be exported here."""
+    return torch.cat([points[..., 1:, :], points[..., :1, :]], dim=-2)
