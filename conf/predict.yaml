@@ -6,4 +6,6 @@ defaults:
 weights: ??? # a detector's model.safetensors, or `public`
 source: ??? # an image, or a folder of them
 min_score: 0.25
+drawings: reduced # or full, which is slower on large photos, or none
+labels: null # dota or yolo: also write the detections as a data set
 out: runs/predict_${now:%Y-%m-%d_%H-%M-%S}

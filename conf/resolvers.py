@@ -13,6 +13,7 @@ def register_resolvers() -> None:
     resolvers: dict[str, Any] = {
         "if": lambda condition, then, otherwise: then if condition else otherwise,
         "per_record": _per_record,
+        "sites": _sites,
         "fastest_precision": _fastest_precision,
         "folder_name": _folder_name,
     }
@@ -27,6 +28,14 @@ def _per_record(then: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
     from fediod.privacy.settings import Privacy
 
     return then if Privacy(**instantiate(_root_.privacy)).per_record else otherwise
+
+
+def _sites(*, _root_: DictConfig) -> int:
+    """How many sites the folder of `data=folder` has; 0 if it is all one."""
+    from fediod.datamodules.layout import Layout
+
+    data = _root_.data
+    return len(Layout(data.root, data.labels, data.val_share, data.test_share).sites)
 
 
 def _fastest_precision() -> str:

@@ -13,7 +13,7 @@ from torch.utils.data import Dataset
 
 from fediod.datamodules.augmentation import Augmentation, Example
 from fediod.datamodules.base import SplitDataModule
-from fediod.datamodules.images import fit_image
+from fediod.datamodules.images import fit_image, pad_to_square
 
 _CACHE_BYTES = 4 * 2**30
 
@@ -29,7 +29,12 @@ def load_example(source: Source, image_size: int) -> Example:
     """An example at the model's size. The cache serves every epoch, and every job of a sweep."""
     pixels, labels = source.read()
     pixels, scale = fit_image(pixels, image_size)
-    return pixels, labels * torch.tensor([1, scale, scale, scale, scale, 1])
+    return pixels, scale_labels(labels, scale)
+
+
+def scale_labels(labels: Tensor, scale: float) -> Tensor:
+    """Labels [n, 6] or detections [n, 7], on an image that is `scale` times as large."""
+    return torch.cat([labels[:, :1], labels[:, 1:5] * scale, labels[:, 5:]], dim=1)
 
 
 @dataclass(frozen=True)
@@ -37,12 +42,17 @@ class DetectionDataset(Dataset[tuple[Tensor, Tensor]]):
     sources: Sequence[Source]
     image_size: int
     augmentation: Augmentation | None = None
+    # For images of mixed shapes. Padding to a batch's largest would let one record change the
+    # gradients of the others.
+    square: bool = False
+    owners: Sequence[int] | None = None  # the index of each record's site
 
     def __len__(self) -> int:
         return len(self.sources)
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
-        example = load_example(self.sources[index], self.image_size)
+        pixels, labels = load_example(self.sources[index], self.image_size)
+        example = (pad_to_square(pixels) if self.square else pixels), labels
         if self.augmentation:
             # Torch's generator is the one that Lightning and the federation seed.
             rng = np.random.default_rng(int(torch.randint(2**62, ())))

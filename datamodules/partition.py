@@ -43,6 +43,31 @@ class Dirichlet:
         return [np.concatenate(cards) for cards in zip(first[:, None], *hands, strict=True)]
 
 
+@dataclass(frozen=True)
+class Natural:
+    """Each site is a client: the data set's `owners` gives the site of each record.
+
+    With fewer clients than sites, whole sites are dealt out in turn.
+    """
+
+    def __call__(self, dataset: Dataset, clients: int, rng: np.random.Generator) -> list[NDArray]:
+        sites, owners = np.unique(_owners(dataset), return_inverse=True)
+        if clients > len(sites):
+            raise ValueError(
+                f"The data has {len(sites)} sites, too few for {clients} clients. Set "
+                f"federation.clients={len(sites)}, or mix the sites with federation.partition=iid."
+            )
+        return [np.flatnonzero(owners % clients == client) for client in range(clients)]
+
+
+def _owners(dataset: Dataset) -> NDArray:
+    if isinstance(dataset, Subset):
+        return _owners(dataset.dataset)[dataset.indices]
+    if (owners := getattr(dataset, "owners", None)) is None:
+        raise ValueError("The natural partition needs data with sites, such as one folder a site.")
+    return np.asarray(owners)
+
+
 def _deal(indices: NDArray, shares: NDArray) -> list[NDArray]:
     cuts = np.cumsum(shares[:-1]) / shares.sum() * len(indices)
     return np.split(indices, cuts.round().astype(int))

@@ -1,6 +1,7 @@
 """The detector, its data, and the commands that are only for it."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from omegaconf import MISSING
 
@@ -43,6 +44,16 @@ class Cplid(DetectionData):
 
 
 @dataclass
+class Folder(DetectionData):
+    _target_: str = "fediod.FolderData"
+    root: str | None = None
+    class_names: list[str] | None = None
+    labels: str = MISSING
+    val_share: float = MISSING
+    test_share: float = MISSING
+
+
+@dataclass
 class Detector(Model):
     _target_: str = "fediod.Detector"
     size: str = MISSING
@@ -57,12 +68,32 @@ class Predict:
     weights: str = MISSING
     source: str = MISSING
     min_score: float = MISSING
+    drawings: str = MISSING
+    labels: str | None = MISSING
     out: str = MISSING
+
+
+@dataclass
+class Inspect:
+    data: Any = MISSING
+    model: Any = MISSING
+    pictures: int = MISSING
+    out: str = MISSING
+
+
+@dataclass
+class Export:
+    weights: str = MISSING
+    min_score: float = MISSING
+    out: str | None = MISSING
 
 
 SCHEMAS = (
     Synthetic,
     Cplid,
+    Folder,
     Detector,
     Predict,
+    Inspect,
+    Export,
 )

@@ -1,5 +1,6 @@
 """Pictures of detections, and of a run's learning curves."""
 
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,13 +21,14 @@ _SHEET_COLUMNS, _SHEET_ROWS = 4, 3
 
 
 def draw_detections(pixels: NDArray, detections: Tensor, class_names: Sequence[str]) -> NDArray:
-    """A copy of an RGB image with detections [n, 7] outlined and named."""
+    """A copy of an RGB image with detections [n, 7] or labels [n, 6] outlined and named."""
     picture, zoom = pixels.copy(), max(max(pixels.shape) / 640, 0.8)
     for detection, corners in zip(detections, to_corners(detections[:, 1:6]), strict=True):
         kind, points = int(detection[0]), corners.round().int().numpy()
         colour = _CLASS_COLOURS[kind % len(_CLASS_COLOURS)]
         cv2.polylines(picture, [points], True, colour, round(1.4 * zoom), cv2.LINE_AA)
-        text = f"{class_names[kind]} {detection[6]:.2f}"
+        name = class_names[kind] if _is_drawable(class_names[kind]) else f"class {kind}"
+        text = " ".join([name, *(f"{score:.2f}" for score in detection[6:])])
         (width, height), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 0.45 * zoom, 1)
         top = points[points[:, 1].argmin()] - (0, 4)
         x, y = np.clip(top, (0, height), (picture.shape[1] - width, picture.shape[0])).tolist()
@@ -35,8 +37,14 @@ def draw_detections(pixels: NDArray, detections: Tensor, class_names: Sequence[s
     return picture
 
 
+def _is_drawable(text: str) -> bool:
+    """OpenCV's font has no Chinese, for one, and would draw question marks."""
+    scripts = ("LATIN", "CYRILLIC")
+    return all(c.isascii() or unicodedata.name(c, "").startswith(scripts) for c in text)
+
+
 def write_image(path: Path, pixels: NDArray) -> None:
-    write(path, cv2.imencode(path.suffix, pixels[..., ::-1])[1].tobytes())
+    write(path, cv2.imencode(path.suffix, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes())
 
 
 def write_prediction_sheet(path: Path, detector: Detector, images: Tensor) -> None:

@@ -1,0 +1,24 @@
+"""The checks that the detector's own commands share."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from fediod.lightning_modules.detector.module import Detector
+from fediod.weights import load_model
+
+
+def load_detector(config: DictConfig) -> Detector:
+    """The one in `config.weights`, if `config.min_score` is sound too."""
+    if not 0 <= config.min_score <= 1:
+        raise ValueError(f"min_score must be from 0 to 1, not {config.min_score}.")
+    detector = load_model(config.weights)
+    if not isinstance(detector, Detector):
+        raise ValueError(f"{config.weights} holds a classifier, and this needs a detector.")
+    return detector
+
+
+def refuse_to_overwrite(paths: Iterable[Path]) -> None:
+    if taken := [path for path in paths if path.exists() or path.is_symlink()]:
+        raise ValueError(f"{taken[0]} exists, and would be overwritten. Choose another out=DIR.")

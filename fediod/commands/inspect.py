@@ -1,0 +1,95 @@
+"""`fediod inspect`: what a folder of labelled images holds, as training would read it."""
+
+from collections import Counter, defaultdict
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from fediod.commands.detecting import refuse_to_overwrite
+from fediod.datamodules.base import SPLITS
+from fediod.datamodules.detection import scale_labels
+from fediod.datamodules.folder import LabelledPhoto
+from fediod.datamodules.images import fit_image
+from fediod.datamodules.layout import Layout
+from fediod.datamodules.survey import Record, Survey
+from fediod.runs.files import write_table
+from fediod.runs.pictures import draw_detections, write_image
+
+_PICTURE_SIZE = 1280
+
+
+def run(config: DictConfig) -> None:
+    data, out = config.data, Path(config.out)
+    if "val_share" not in data:
+        raise ValueError("inspect reads your own images: give data=folder data.root=DIR.")
+    if config.pictures < 0:
+        raise ValueError(f"pictures must be at least 0, not {config.pictures}.")
+    listing, pictures = out / "files.csv", out / "pictures"
+    refuse_to_overwrite([listing, pictures])
+    layout = Layout(data.root, data.labels, data.val_share, data.test_share)
+    survey = Survey(layout, data.class_names)
+
+    if survey.records:
+        print(_counts(survey))
+        write_table(listing, _listing(survey))
+        for record in _varied(survey)[: config.pictures]:
+            _draw(record, survey, pictures / f"{record.entry.image.relative_to(layout.root)}.jpg")
+        for note in survey.notes():
+            print(f"\n{note}")
+        print(f"\nEvery file, with its split: {listing}")
+    if pictures.exists():
+        print(f"The labels as they were read: {pictures}")
+    survey.check()
+    print("No faults.")
+
+
+def _group(record: Record, survey: Survey) -> str:
+    entry, layout = record.entry, survey.layout
+    is_client = layout.sites and entry.split == "train"
+    return f"site {layout.site_of(entry)}" if is_client else entry.split
+
+
+def _counts(survey: Survey) -> str:
+    """A row for each split and site, and a column for each class."""
+    groups = defaultdict(list)
+    for record in sorted(survey.records, key=lambda record: SPLITS.index(record.entry.split)):
+        groups[_group(record, survey)].append(record)
+    rows = [["", "images", "empty", *survey.class_names]]
+    for title, records in (*groups.items(), ("total", survey.records)):
+        objects = Counter(str(box.name) for record in records for box in record.boxes)
+        empty = sum(not record.boxes for record in records)
+        counts = (len(records), empty, *(objects[name] for name in survey.class_names))
+        rows.append([title, *map(str, counts)])
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join(
+        "  ".join([title.ljust(first), *map(str.rjust, cells, widths)]) for title, *cells in rows
+    )
+
+
+def _listing(survey: Survey) -> list[dict[str, Any]]:
+    used: list[dict[str, Any]] = [
+        {
+            "file": str(record.entry.image),
+            "use": _group(record, survey),
+            "objects": len(record.boxes),
+        }
+        for record in survey.records
+    ]
+    unused = survey.left_out().items()
+    return [*used, *({"file": file, "use": reason} for reason, files in unused for file in files)]
+
+
+def _varied(survey: Survey) -> list[Record]:
+    """All records, in an order whose start shows each class at each site and in each split."""
+    kinds = defaultdict(list)
+    for record in survey.records:
+        kinds[_group(record, survey), frozenset(box.name for box in record.boxes)].append(record)
+    return [record for turn in zip_longest(*kinds.values()) for record in turn if record]
+
+
+def _draw(record: Record, survey: Survey, path: Path) -> None:
+    pixels, labels = LabelledPhoto.of(record, survey.class_names, _PICTURE_SIZE).read()
+    pixels, scale = fit_image(pixels, _PICTURE_SIZE)
+    write_image(path, draw_detections(pixels, scale_labels(labels, scale), survey.class_names))
