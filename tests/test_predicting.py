@@ -1,0 +1,90 @@
+"""What `predict` and `export` hand to other tools."""
+
+import json
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from fediod import FolderData, SyntheticData, load_model, save_model
+from fediod.datamodules.images import fit_image, pad_to_square
+from fediod.privacy.guarantee import Guarantee
+from fediod.privacy.provenance import record_spend
+from fediod.rotated_boxes.convert import from_corners, to_corners
+from fediod.rotated_boxes.overlap import iou
+from labelled import photo, put
+
+
+def scene(index):
+    return SyntheticData(style="public").sources("test")[index].read()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("labels", ["dota", "yolo"])
+def test_predictions_read_back_as_labels_with_one_angle_convention(cli, labels):
+    pixels, truth = scene(1)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    large = Image.fromarray(np.rot90(cv2.resize(pixels, None, fx=6, fy=6)))
+    large.save(put("photos/val/large.jpg", b""), exif=exif)
+    put("photos/val/nothing.png", Image.new("RGB", (90, 300)))
+    put("photos/val/torn.jpg", Path("photos/val/large.jpg").read_bytes()[:9000])
+    outcome = cli("predict", "weights=public", "source=photos", f"labels={labels}", "out=found")
+    assert "torn.jpg: the image is damaged" in outcome.err
+
+    data = FolderData("found/dataset")
+    read, nothing = (torch.tensor(source.labels) for source in data.sources("val"))
+    found = json.loads(Path("found/predictions.json").read_text())
+    predicted = from_corners(torch.tensor([entry["polygon"] for entry in found]))
+    assert [data.class_names[int(kind)] for kind in read[:, 0]] == [e["class"] for e in found]
+    assert iou(read[:, 1:], predicted).min() > 0.99
+    assert iou(read[:, None, 1:] / torch.tensor([6, 6, 6, 6, 1]), truth[:, 1:]).max() > 0.7
+    assert len(nothing) == 0
+
+
+def test_the_kind_of_drawing_changes_no_result(cli):
+    put("a.jpg", Image.fromarray(cv2.resize(scene(1)[0], None, fx=6, fy=6)))
+    kinds = ("full", "reduced", "none")
+    for kind in kinds:
+        cli("predict", "weights=public", "source=a.jpg", f"drawings={kind}", f"out={kind}")
+    assert len({Path(kind, "predictions.json").read_text() for kind in kinds}) == 1
+    assert [cv2.imread(f"{kind}/a.jpg").shape[1] for kind in kinds[:2]] == [2304, 1152]
+    assert not Path("none/a.jpg").exists()
+
+
+def test_two_photos_never_share_a_label_file(cli):
+    put("photos/a.jpg", photo())
+    put("photos/a.png", photo())
+    outcome = cli("predict", "weights=public", "source=photos", "labels=yolo", "out=found")
+    assert "both write" in outcome.err
+    assert not Path("found").exists()
+
+
+def test_onnxruntime_gives_the_same_boxes(cli):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    detector, spent = load_model("public"), Guarantee(mechanism="none")
+    record_spend(detector, spent)
+    save_model(detector, "model.safetensors")
+    outcome = cli("export", "weights=model.safetensors", "min_score=0.02")
+    assert outcome.code == 0, outcome.err
+    assert "would be overwritten" in cli("export", "weights=model.safetensors").err
+    assert b"module.py" not in Path("model.onnx").read_bytes()
+
+    session = onnxruntime.InferenceSession("model.onnx")
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["class_names"]) == ["insulator", "defect"]
+    assert json.loads(metadata["privacy"]) == spent.to_dict()
+    counts = []
+    for pixels in [*(scene(index)[0] for index in range(6)), np.zeros((9, 9, 3), np.uint8)]:
+        image = pad_to_square(fit_image(pixels, detector.image_size)[0])
+        (expected,) = detector.detect(torch.from_numpy(image).permute(2, 0, 1)[None], 0.02)
+        classes, scores, polygons = session.run(None, {"image": image})
+        assert classes.tolist() == expected[:, 0].tolist()
+        np.testing.assert_allclose(scores, expected[:, 6], atol=1e-4)
+        np.testing.assert_allclose(polygons, to_corners(expected[:, 1:6]), atol=0.05)
+        counts.append(len(classes))
+    assert max(counts) > 2
+    assert counts[-1] == 0
