@@ -69,7 +69,7 @@ class Bench:
 
 
 def w1(bench: Bench) -> Iterator[Comparison]:
-    ours = bench.fediod(6, "experiment=w1", bench.data_root("mnist"))
+    ours = bench.fediod(8, "experiment=w1", bench.data_root("mnist"))
     reference = bench.reference(ours)
     pfl = bench.peer(settings.PFL_W1, reference)
     flower = bench.peer(settings.FLOWER_W1, reference)
