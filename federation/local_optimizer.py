@@ -48,6 +48,12 @@ class LocalOptimizer:
             clip(self._module.parameters(), trainer.gradient_clip_val)
         self.optimizer.step()
         self.optimizer.zero_grad()
+        self.tick()
+
+    def tick(self) -> None:
+        """Count a step as taken."""
+        trainer = self._trainer
+        vars(self.optimizer)["_opt_called"] = True  # or a scheduler would warn that none was
         trainer.global_step += 1
         if trainer.global_step < trainer.estimated_stepping_batches:
             self._advance("step", trainer.global_step)

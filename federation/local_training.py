@@ -1,6 +1,9 @@
 """Clients that train as usual, and then protect their whole update, or don't."""
 
+import math
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 import torch
 from torch import Tensor
@@ -10,45 +13,79 @@ from fediod.federation.client import Client, ClientHalf, Upload, Workbench
 from fediod.federation.local_optimizer import LocalOptimizer
 from fediod.federation.messages import Broadcast
 from fediod.federation.replica import Replica, declares_independence
+from fediod.federation.stacking import Stack, stack_height, takes_plain_steps
 from fediod.privacy.mechanism import NoPrivacy, UploadTransform
 from fediod.privacy.noised_sum import NoisedSum
 from fediod.privacy.papers import histogram_divergence
 
 
-def train(
-    bench: Workbench, replica: Replica, client: Client, broadcast: Broadcast
-) -> LocalOptimizer:
-    """One turn of ordinary training, with the module's hooks in Lightning's order."""
-    module, optimizer = replica.module, bench.begin(replica, client, broadcast)
-    shard = bench.shards[client.index]
-    batches = bench.records.batches(shard, bench.plan, client.index, broadcast.round_index)
-    module.on_train_epoch_start()
-    for index, batch in enumerate(map(replica.transfer, batches)):
-        if module.on_train_batch_start(batch, index) == -1:
-            break
-        outputs = replica.training_step(batch, index)
-        module.on_before_zero_grad(optimizer.optimizer)
-        if "loss" in outputs:
-            module.on_before_backward(outputs["loss"])
-            module.backward(outputs["loss"])
-            module.on_after_backward()
-        optimizer.step()
-        module.on_train_batch_end(outputs, batch, index)
-    module.on_train_epoch_end()
-    return optimizer
+class LocalTraining(ClientHalf):
+    """Ordinary training: in stacks where that is the same and faster, and else one by one."""
+
+    def __init__(self, bench: Workbench) -> None:
+        super().__init__(bench)
+        self._tallest: float | None = None  # the most clients that have not failed in one stack
+
+    def trained(self, clients: Sequence[Client], broadcast: Broadcast) -> Iterator[Upload]:
+        bench = self.bench
+        if self._tallest is None:
+            optimizer = bench.optimizer(bench.replica, clients[0], broadcast)
+            self._tallest = math.inf if takes_plain_steps(bench, optimizer) else 0
+        for _, group in groupby(clients, lambda client: bench.plan.sizes[client.index]):
+            waiting = list(group)
+            height = self._tallest and stack_height(bench, waiting[0])
+            while waiting:
+                count = int(min(height, self._tallest, len(waiting)))
+                if count == 0:
+                    yield self.alone(waiting.pop(0), broadcast)
+                elif uploads := self._try_stack(waiting[:count], broadcast):
+                    yield from uploads
+                    del waiting[:count]
+
+    @abstractmethod
+    def alone(self, client: Client, broadcast: Broadcast) -> Upload: ...
+
+    def train(self, replica: Replica, client: Client, broadcast: Broadcast) -> LocalOptimizer:
+        """One turn, with the module's hooks in Lightning's order."""
+        bench, module = self.bench, replica.module
+        optimizer, shard = bench.begin(replica, client, broadcast), bench.shards[client.index]
+        batches = bench.records.batches(shard, bench.plan, client.index, broadcast.round_index)
+        module.on_train_epoch_start()
+        for index, batch in enumerate(map(replica.transfer, batches)):
+            if module.on_train_batch_start(batch, index) == -1:
+                break
+            outputs = replica.training_step(batch, index)
+            module.on_before_zero_grad(optimizer.optimizer)
+            if "loss" in outputs:
+                module.on_before_backward(outputs["loss"])
+                module.backward(outputs["loss"])
+                module.on_after_backward()
+            optimizer.step()
+            module.on_train_batch_end(outputs, batch, index)
+        module.on_train_epoch_end()
+        return optimizer
+
+    def _try_stack(self, clients: list[Client], broadcast: Broadcast) -> Iterator[Upload] | None:
+        try:
+            return Stack(self.bench, self.bench.replica.copy(), clients, broadcast).run()
+        except Exception:  # if it is the user's own error, the plain loop raises it again
+            self._tallest = 1 if len(clients) > 1 else 0
+            return None
 
 
-class Unprotected(ClientHalf):
+class Unprotected(LocalTraining):
     """No guarantee: weights pass through an upload transform, and the rest goes as it is."""
 
     def uploads(self, clients: Sequence[Client], broadcast: Broadcast) -> Iterator[Upload]:
-        bench, replica = self.bench, self.bench.replica
-        for client in clients:
-            bench.keep(client, train(bench, replica, client, broadcast))
-            update, metrics = bench.update(replica, broadcast), replica.take_metrics()
-            if not isinstance(bench.plan.privacy.method, NoPrivacy):
+        for client, update, metrics in self.trained(clients, broadcast):
+            if not isinstance(self.bench.plan.privacy.method, NoPrivacy):
                 metrics["kl_divergence"] = self._perturb(update, client, broadcast)
             yield client, update, metrics
+
+    def alone(self, client: Client, broadcast: Broadcast) -> Upload:
+        bench, replica = self.bench, self.bench.replica
+        bench.keep(client, self.train(replica, client, broadcast))
+        return client, bench.update(replica, broadcast), replica.take_metrics()
 
     def _perturb(self, update: Tensor, client: Client, broadcast: Broadcast) -> float:
         """Change `update` as the transform changes the weights. Returns their divergence."""
@@ -66,7 +103,7 @@ class Unprotected(ClientHalf):
         return histogram_divergence(before, after) if after.isfinite().all() else torch.nan
 
 
-class PerClient(ClientHalf):
+class PerClient(LocalTraining):
     """Ordinary training, then the whole update is clipped and noised.
 
     A module and an optimiser that have trained hold un-noised traces of the data, which must reach
@@ -82,13 +119,13 @@ class PerClient(ClientHalf):
         self._scratch = bench.replica.copy() if reusable else None
 
     def uploads(self, clients: Sequence[Client], broadcast: Broadcast) -> Iterator[Upload]:
-        bench = self.bench
-        for client in clients:
-            replica = self._scratch or bench.replica.copy()
-            replica.restore(bench.replica, skipping=bench.layout.shapes)
-            train(bench, replica, client, broadcast)
-            update, random = (
-                bench.update(replica, broadcast),
-                bench.secure_random(broadcast, client),
-            )
+        for client, update, _ in self.trained(clients, broadcast):
+            random = self.bench.secure_random(broadcast, client)
             yield client, self._release.at_client([[update[None]]], broadcast.level, random), {}
+
+    def alone(self, client: Client, broadcast: Broadcast) -> Upload:
+        bench = self.bench
+        replica = self._scratch or bench.replica.copy()
+        replica.restore(bench.replica, skipping=bench.layout.shapes)
+        self.train(replica, client, broadcast)
+        return client, bench.update(replica, broadcast), {}

@@ -122,6 +122,11 @@ class Replica:
         logged, self._logged = self._logged, defaultdict(list)
         return {name: _reduce(values) for name, values in logged.items()}
 
+    def take_tensors(self) -> dict[str, Tensor]:
+        """The same as tensors, for a step under `vmap`."""
+        logged, self._logged = self._logged, defaultdict(list)
+        return {name: torch.as_tensor(sum(v) / len(v)).reshape(()) for name, v in logged.items()}
+
     def _log(self, name: str, value: Any) -> None:
         self._logged[name].append(value.detach() if isinstance(value, Tensor) else value)
 

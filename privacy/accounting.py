@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 
 from dp_accounting.pld.privacy_loss_distribution import PrivacyLossDistribution
 from scipy.optimize import brentq
@@ -30,14 +30,24 @@ class Accountant:
 
     def __init__(self, mechanism: Mechanism, budget: float, delta: float) -> None:
         self._mechanism, self._budget, self._delta = mechanism, budget, delta
-        self._single_loss = cache(self._build_single_loss)
+        self._single_loss = lru_cache(8)(self._build_single_loss)
+        self._loss = lru_cache(8)(self._build_loss)
+        self._latest: tuple[Release, PrivacyLossDistribution] | None = None
 
     def epsilon(self, releases: Sequence[Release]) -> float:
-        losses = [
-            self._single_loss(replace(release, count=1)).self_compose(release.count)
-            for release in releases
-            if release.count
-        ]
+        return self._epsilon_of([self._loss(release) for release in releases if release.count])
+
+    def running_epsilon(self, earlier: Sequence[Release], own: Release) -> float:
+        """The same, but quicker when `own` has only grown in count since the last call."""
+        before, loss = self._latest or (own, None)
+        if loss and own.count > before.count and replace(before, count=own.count) == own:
+            loss = loss.compose(self._loss(replace(own, count=own.count - before.count)))
+        else:
+            loss = self._loss(own)
+        self._latest = own, loss
+        return self._epsilon_of([*(self._loss(r) for r in earlier if r.count), loss])
+
+    def _epsilon_of(self, losses: Sequence[PrivacyLossDistribution]) -> float:
         if not losses:
             return 0.0
         composed = reduce(PrivacyLossDistribution.compose, losses)
@@ -69,6 +79,9 @@ class Accountant:
         while overspend(noise) > 0:
             noise *= 1 + _TOLERANCE
         return noise
+
+    def _build_loss(self, release: Release) -> PrivacyLossDistribution:
+        return self._single_loss(replace(release, count=1)).self_compose(release.count)
 
     def _build_single_loss(self, release: Release) -> PrivacyLossDistribution:
         own = release.distribution == self._mechanism.name

@@ -70,10 +70,7 @@ class Budget:
         own = [self._release(multiplier, count) for multiplier, count in turns.items()]
         spent = Guarantee(
             mechanism=privacy.name,
-            # A filter bounds the run by its budget. What happened to be spent is no guarantee.
-            epsilon=privacy.epsilon
-            if privacy.adapts_noise
-            else self._accountant.epsilon([*self._composed, *own]),
+            epsilon=self._epsilon(own),
             delta=privacy.delta,
             unit=privacy.unit,
             trust=privacy.trust,
@@ -89,6 +86,14 @@ class Budget:
             trust=max(privacy.trust, inherited.trust or privacy.trust, key=TRUST_MODELS.index),
             repeatable_noise=spent.repeatable_noise or inherited.repeatable_noise,
         )
+
+    def _epsilon(self, own: list[Release]) -> float:
+        if self.privacy.adapts_noise:
+            return self.privacy.epsilon  # a filter's bound: what happened to be spent is none
+        planned = self._release(self.even_multiplier, self.exposure.turns)
+        if own and own != [planned] and self.renyi_order is None:
+            return self._accountant.running_epsilon(self._composed, *own)
+        return self._accountant.epsilon([*self._composed, *own])
 
     def _calibrate(self) -> float:
         count = self.exposure.turns * self.exposure.releases_per_turn
