@@ -18,6 +18,8 @@ from fediod.rotated_boxes.convert import from_corners
 COMMIT = "1f6349f619237344d49905090ecf2704505394a4"
 ARCHIVE_URL = f"https://github.com/InsulatorData/InsulatorDataSet/archive/{COMMIT}.zip"
 _CORNER_COLUMNS = [f"{axis}{corner}" for corner in range(1, 5) for axis in "xy"]
+# Byte for byte 0852, 1608 and 0150. Trained on twice, a photo would have twice the epsilon.
+_COPIES = frozenset(f"Normal_Insulators/images/{number}.jpg" for number in (1876, 1938, 2984))
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class CplidData(DetectionDataModule):
         photos = [
             Photo(path.resolve(), path.stat().st_mtime_ns, tuple(self.objects[name]))
             for name, path in paths.items()
+            if split != "train" or name not in _COPIES
         ]
         for photo in photos:
             load_example(photo, self.image_size)  # a broken one stops the run before it trains

@@ -5,6 +5,7 @@ from .datamodules.cplid import CplidData as CplidData
 from .datamodules.folder import FolderData as FolderData
 from .datamodules.mnist import MnistData as MnistData
 from .datamodules.partition import Dirichlet as Dirichlet
+from .datamodules.partition import Natural as Natural
 from .datamodules.partition import Shares as Shares
 from .datamodules.synthetic import SyntheticData as SyntheticData
 from .federation.strategy import FederatedStrategy as FederatedStrategy

@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 
 from fediod.federation.checkpoint_io import AtomicCheckpointIO, checkpoint_spend
 from fediod.lightning_modules.classifier import Classifier
+from fediod.lightning_modules.detector.class_outputs import fit_class_outputs
 from fediod.lightning_modules.detector.module import Detector
 from fediod.privacy.guarantee import Guarantee
 from fediod.privacy.provenance import UNKNOWN, has_record, record_spend, recorded_spend
@@ -67,13 +68,19 @@ def load_model(path: str | Path) -> LightningModule:
     return module.eval()
 
 
-def load_weights(module: LightningModule, path: str | Path) -> None:
-    """Load a model file or a `.ckpt` into a module, which then carries what the weights spent."""
+def load_weights(module: LightningModule, path: str | Path, *, fit_classes: bool = False) -> None:
+    """Load a model file or a `.ckpt` into a module, which then carries what the weights spent.
+
+    With `fit_classes`, a detector may have other classes. Matching names keep their weights.
+    """
     metadata = _read_metadata(path)
     if Path(path).suffix == _CHECKPOINT:
         tensors = _feature_weights(module) | metadata["tensors"]  # checkpoints leave those out
     else:
         tensors = safetensors.torch.load_file(_locate(path))
+    learnt = metadata["options"].get("class_names")
+    if fit_classes and learnt and isinstance(module, Detector):
+        tensors, learnt = fit_class_outputs(tensors, learnt, module), module.class_names
     states = (tensors, module.state_dict() | _feature_weights(module))
     shapes, own_shapes = ({(name, t.shape) for name, t in state.items()} for state in states)
     if misfits := sorted({name for name, _ in shapes ^ own_shapes}):
@@ -82,7 +89,7 @@ def load_weights(module: LightningModule, path: str | Path) -> None:
             f"{type(module).__name__}: {len(misfits)} tensors differ, such as {misfits[0]}. Match "
             "the model's options, or train from scratch with weights=null."
         )
-    check_classes(metadata["options"].get("class_names"), getattr(module, "class_names", None))
+    check_classes(learnt, getattr(module, "class_names", None))
     if isinstance(module, Classifier) and module.features:
         names = module.features.state_dict()
         module.features.load_state_dict({name: tensors.pop(_FEATURES + name) for name in names})

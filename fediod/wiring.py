@@ -8,7 +8,7 @@ from hydra.utils import instantiate
 from lightning import LightningDataModule, LightningModule
 from omegaconf import DictConfig
 
-from fediod.datamodules.partition import Dirichlet, Shares
+from fediod.datamodules.partition import Dirichlet, Natural, Shares
 from fediod.federation.shards import Partition
 from fediod.federation.strategy import FederatedStrategy
 from fediod.privacy.settings import Privacy
@@ -28,7 +28,7 @@ def build_model(config: DictConfig, data: LightningDataModule) -> LightningModul
         from_data["class_names"] = list(data.class_names)
     module = build(config.model, **from_data)
     if config.weights is not None:
-        load_weights(module, config.weights)
+        load_weights(module, config.weights, fit_classes=True)
     return module
 
 
@@ -70,7 +70,12 @@ def build_strategy(config: DictConfig, ledger_path: Path | None) -> FederatedStr
 
 def _partition(federation: DictConfig) -> Partition | None:
     shares = None if federation.shares is None else Shares(list(federation.shares))
-    partitions = {"iid": shares, "paper": Shares(), "dirichlet": Dirichlet(federation.alpha)}
+    partitions = {
+        "iid": shares,
+        "paper": Shares(),
+        "dirichlet": Dirichlet(federation.alpha),
+        "natural": Natural(),
+    }
     if federation.partition not in partitions:
         raise ValueError(
             f"Unknown partition {federation.partition!r}: choose {', '.join(partitions)}."

@@ -73,15 +73,16 @@ def test_images_read_the_same_however_they_were_saved(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("split", "sizes"), [("random", [594, 84, 170]), ("grouped", [575, 91, 182])]
+    ("split", "sizes", "insulators"),
+    [("random", [591, 84, 170], 1318), ("grouped", [573, 91, 182], 1319)],
 )
-def test_cplid_splits(shared_data, split, sizes):
+def test_cplid_splits(shared_data, split, sizes, insulators):
     data = CplidData(root=str(shared_data("cplid")), split=split)
     data.prepare_data()
     data.setup("fit")
     assert [len(part) for part in data.splits.values()] == sizes
     classes = torch.cat([labels[:, 0] for part in data.splits.values() for _, labels in part])
-    assert classes.long().bincount().tolist() == [1321, 248]
+    assert classes.long().bincount().tolist() == [insulators, 248]
 
 
 def test_cplid_downloads_once_and_reads_any_resolution(served, monkeypatch):

@@ -22,6 +22,8 @@ def run(config: DictConfig) -> None:
         chosen = "data.image_size" in overridden_keys(HydraConfig.get())
         if "image_size" in module.hparams and "image_size" in config.data and not chosen:
             OmegaConf.update(config, "data.image_size", module.hparams["image_size"])
+        if config.data.get("class_names", ()) is None:
+            OmegaConf.update(config, "data.class_names", module.hparams["class_names"])
         data = build(config.data)
         check_classes(module.class_names, getattr(data, "class_names", None))
     else:
