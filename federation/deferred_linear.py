@@ -2,7 +2,7 @@
 
 After a few small batches a client's weight is W + S^T X, where the rows of X are the layer's
 inputs so far, and those of S are minus the rate times the gradients of its outputs. Then
-x (W + S^T X)^T = x W^T + (x X^T) S: all clients share W, and no step reads or writes a whole weight.
+x (W + S^T X)^T = x W^T + (x X^T) S: all clients share W, and no step writes a whole weight.
 """
 
 from typing import NamedTuple

@@ -124,7 +124,9 @@ class Stack(nn.Module):
         layout, logged = self._bench.layout, self._logged
         names = dict.fromkeys(name for step in logged for name in step)
         means = {n: torch.stack([s[n] for s in logged if n in s]).mean(0).tolist() for n in names}
-        changes = {name: own.detach() - self._start[name].detach() for name, own in self._own.items()}
+        changes = {
+            name: own.detach() - self._start[name].detach() for name, own in self._own.items()
+        }
         for place, client in enumerate(self._clients):
             update = torch.empty(layout.size, dtype=layout.dtype, device=self.module.device)
             for name, piece in layout.split(update).items():
