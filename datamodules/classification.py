@@ -1,5 +1,7 @@
 """Images with one label each, from a training file and a test file."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
@@ -20,7 +22,7 @@ class ClassificationData(SplitDataModule):
 
     evaluation_batch_size = 500
     validation_share: float
-    features: Extractor | None = None
+    features: Sequence[Extractor] = ()
 
     def __init__(self, batch_size: int, train_images: int | None) -> None:
         super().__init__(batch_size)
@@ -36,10 +38,11 @@ class ClassificationData(SplitDataModule):
         images, labels = self.read("test" if split == "test" else "train")
         part = slice(None) if split == "test" else self._parts(len(labels))[split]
         images, labels = images[part], labels[part].long()
-        if self.features is None:
+        if not self.features:
             return TensorDataset(images / 255, labels)
         device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
-        return TensorDataset(cached_features(images, self.features, device), labels)
+        parts = [cached_features(images, extractor, device) for extractor in self.features]
+        return TensorDataset(torch.cat(parts, dim=1) if parts[1:] else parts[0], labels)
 
     def val_dataloader(self) -> DataLoader | list[DataLoader]:  # type: ignore[override]
         loader = super().val_dataloader()

@@ -21,7 +21,6 @@ from fediod.privacy.provenance import UNKNOWN, has_record, record_spend, recorde
 FORMAT = 1
 PUBLIC = "public"
 _CHECKPOINT = ".ckpt"
-_FEATURES = "features."
 
 # Only these are rebuilt from a file, so that loading one never imports what it names.
 _BUILT_IN = {"Detector": Detector, "Classifier": Classifier}
@@ -90,9 +89,8 @@ def load_weights(module: LightningModule, path: str | Path, *, fit_classes: bool
             "the model's options, or train from scratch with weights=null."
         )
     check_classes(learnt, getattr(module, "class_names", None))
-    if isinstance(module, Classifier) and module.features:
-        names = module.features.state_dict()
-        module.features.load_state_dict({name: tensors.pop(_FEATURES + name) for name in names})
+    for name, weight in _feature_weights(module).items():
+        weight.copy_(tensors.pop(name))
     module.load_state_dict(tensors)
     record_spend(module, metadata["privacy"])
 
@@ -107,10 +105,12 @@ def check_classes(learnt: Any, wanted: Any) -> None:
 
 
 def _feature_weights(module: LightningModule) -> dict[str, torch.Tensor]:
-    """Those of a classifier's frozen backbone, which are no part of its `state_dict`."""
-    if not (isinstance(module, Classifier) and module.features):
-        return {}
-    return {_FEATURES + name: tensor for name, tensor in module.features.state_dict().items()}
+    """Those of a classifier's frozen backbones, which are no part of its `state_dict`."""
+    return {
+        f"features.{index}.{name}": tensor
+        for index, part in enumerate(module.features if isinstance(module, Classifier) else [])
+        for name, tensor in part.state_dict().items()
+    }
 
 
 def _locate(path: str | Path) -> Path:

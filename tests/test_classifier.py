@@ -66,13 +66,13 @@ def computed(monkeypatch):
     [
         {"features": "scattering"},
         {"features": "scattering", "deskew": True},
-        {"features": "test_vit", "backbone_side": 32},
-        {"features": "test_resnet", "backbone_side": 32},  # it has BatchNorm
+        {"features": "test_vit@32"},
+        {"features": "test_resnet@32"},  # it has BatchNorm
     ],
 )
 @pytest.mark.parametrize(("channels", "side"), [(1, 28), (3, 17)])
 def test_features_depend_on_their_own_image_alone(offline_timm, options, channels, side):
-    features = Classifier(DIGITS, channels=channels, side=side, **options).train().features
+    (features,) = Classifier(DIGITS, channels=channels, side=side, **options).train().features
     images, others = torch.rand(2, 4, channels, side, side)
     others[0], others[1] = images[0], 0
     first, second = features(images), features(others)
@@ -85,7 +85,7 @@ def test_features_depend_on_their_own_image_alone(offline_timm, options, channel
 def test_scattering_tells_directions_apart_and_hardly_sees_a_shift():
     stripes = (torch.arange(29) * 2.0).sin().expand(28, -1) / 2 + 0.5
     images = torch.stack([stripes[:, :-1], stripes[:, 1:], stripes[:, 1:].T])[:, None]
-    plain, shifted, turned = Classifier(DIGITS, features="scattering").features(images)
+    plain, shifted, turned = Classifier(DIGITS, features="scattering").features[0](images)
     assert (images[0] - images[1]).norm() > (images[0] - images[2]).norm()
     assert (plain - shifted).norm() < 0.6 * (plain - turned).norm()
 
@@ -101,7 +101,7 @@ def test_deskewing_gives_two_hands_the_same_stroke():
 def test_features_are_computed_once_for_the_same_images_and_extractor(offline_timm, computed):
     def extractor(seed=0, side=32):
         torch.manual_seed(seed)
-        return Classifier(DIGITS, features="test_resnet", backbone_side=side).features
+        return Classifier(DIGITS, features=f"test_resnet@{side}").features[0]
 
     images = torch.randint(256, (3, 3, 8, 8), dtype=torch.uint8)
     first = cached_features(images, extractor(), CPU)
@@ -119,7 +119,7 @@ def test_features_are_computed_once_for_the_same_images_and_extractor(offline_ti
 
 
 def test_the_cache_is_its_owners_alone_and_survives_damage(tmp_path, computed):
-    features = Classifier(DIGITS, features="scattering").features
+    (features,) = Classifier(DIGITS, features="scattering").features
     images = torch.randint(256, (3, 1, 28, 28), dtype=torch.uint8)
     first = cached_features(images, features, CPU)
     (file,) = tmp_path.rglob("*.npy")
@@ -141,25 +141,25 @@ def test_a_backbone_is_stored_with_the_model_but_is_no_part_of_a_round(
 ):
     write_cifar(Path("cifar"), rows=40)
     data = ("data=cifar10", "data.root=cifar")
-    model = ("model.features=test_vit", "model.backbone_side=32", "federation.rounds=2")
+    model = ("model.features=test_vit@32+test_resnet@48", "federation.rounds=2")
     assert cli("train", *data, *model, "data.batch_size=4", "out=run").code == 0
-    assert computed == [36, 4, 40]
+    assert computed == [36, 36, 4, 4, 40, 40]
     (checkpoint,) = Path("run").rglob("*.ckpt")
     assert set(torch.load(checkpoint)["state_dict"]) == {"network.1.weight", "network.1.bias"}
 
     offline_timm.clear()
     module, source = load_model("run/model.safetensors"), Cifar10Data(root="cifar")
-    assert deepcopy(module).features is module.features
+    assert deepcopy(module).features[0] is module.features[0]
     images = source.load("test").tensors[0]
     source.features = module.features
     assert module(images).any()
     torch.testing.assert_close(module(images), module(source.load("test").tensors[0]))
-    assert computed == [36, 4, 40]  # so the stored backbone is the one that trained
+    assert computed == [36, 36, 4, 4, 40, 40]  # so the stored backbone is the one that trained
     load_weights(module, checkpoint)
 
     cli("evaluate", "weights=run/model.safetensors", *data, "out=again")
     assert summary("again")["test"] == summary("run")["test"]
-    assert offline_timm == [False, False]
+    assert set(offline_timm) == {False}
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ def test_a_backbone_is_stored_with_the_model_but_is_no_part_of_a_round(
         ({"network": "vgg"}, "Unknown network"),
         ({"features": "scatter"}, "Unknown features"),
         ({"features": "resnet18.no_such_tag"}, "Unknown features"),
-        ({"features": "resnet18", "backbone_side": 0}, "from 32 to 1024"),
+        ({"features": "resnet18@big"}, "from 32 to 1024"),
         ({"features": "scattering", "network": "pfl_cnn"}, "needs pixels"),
         ({"deskew": True}, "needs features=scattering"),
     ],

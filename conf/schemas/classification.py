@@ -32,7 +32,6 @@ class Classifier(Model):
     network: str | None = MISSING
     features: str | None = MISSING
     deskew: bool = MISSING
-    backbone_side: int | None = MISSING
 
 
 SCHEMAS = (

@@ -11,11 +11,12 @@ class Backbone(nn.Module):
     """The model's pooled output, standardised for each image by itself.
 
     Args:
-        side: Images are scaled to this; by default, to the size that the model was trained at.
+        choice: `NAME`, or `NAME@SIDE` to scale images to another side than it was trained at.
     """
 
-    def __init__(self, name: str, side: int | None, pretrained: bool) -> None:
+    def __init__(self, choice: str, pretrained: bool) -> None:
         super().__init__()
+        name, _, side = choice.partition("@")
         try:
             import timm
         except ImportError as error:
@@ -26,9 +27,9 @@ class Backbone(nn.Module):
             config = None
         if config is None:
             raise ValueError(f"Unknown features {name!r}: choose scattering, or a timm model.")
-        if side is not None and not 32 <= side <= 1024:
-            raise ValueError(f"backbone_side must be from 32 to 1024, not {side}.")
-        self.side = side or config.input_size[-1]
+        if side and not (side.isdecimal() and 32 <= int(side) <= 1024):
+            raise ValueError(f"The side in {choice!r} must be from 32 to 1024 pixels.")
+        self.side = int(side or config.input_size[-1])
         sized: dict[str, Any] = {"img_size": self.side} if config.fixed_input_size else {}
         model: Any = timm.create_model(name, pretrained=pretrained, num_classes=0, **sized)
         self.model = model.bfloat16()  # rounded here, so that every machine has the same weights

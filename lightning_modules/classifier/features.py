@@ -1,7 +1,6 @@
 """Fixed features: a function of one image at a time that never trains."""
 
 import hashlib
-from collections.abc import Mapping
 from typing import Any, Self
 
 import torch
@@ -43,6 +42,3 @@ class FixedFeatures:
 
     def state_dict(self) -> dict[str, Tensor]:
         return self._extractor.state_dict()
-
-    def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
-        self._extractor.load_state_dict(tensors)

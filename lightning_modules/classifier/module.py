@@ -24,9 +24,9 @@ class Classifier(LightningModule):
         class_names: One name for each class index.
         network: What trains: `tanh_cnn`, `linear`, `mlp`, `pfl_cnn` or `opacus_cnn`. By default
             `tanh_cnn` on pixels, and `linear` on features.
-        features: What the network sees in place of pixels: `scattering`, or a timm model's name.
+        features: What the network sees in place of pixels: `scattering`, or a timm model as `NAME`
+            or `NAME@SIDE`. Several, joined by `+`, are laid side by side.
         deskew: Before scattering, stand the strokes upright. For bright writing on black.
-        backbone_side: The side, in pixels, that images are scaled to for a timm model.
         pretrained: Whether to download the timm model's public weights.
     """
 
@@ -41,7 +41,6 @@ class Classifier(LightningModule):
         network: str | None = None,
         features: str | None = None,
         deskew: bool = False,
-        backbone_side: int | None = None,
         pretrained: bool = True,
         optimization: Optimization | None = None,
     ) -> None:
@@ -51,27 +50,33 @@ class Classifier(LightningModule):
             raise ValueError(f"Unknown network {network!r}: choose {', '.join(NETWORKS)}.")
         if features and network not in FLAT_NETWORKS:
             raise ValueError(f"{network} needs pixels: choose {' or '.join(FLAT_NETWORKS)}.")
-        if deskew and features != "scattering":
+        choices = features.split("+") if features else []
+        if deskew and "scattering" not in choices:
             raise ValueError("deskew needs features=scattering.")
         class_names = list(class_names)
         self.save_hyperparameters(ignore=["pretrained", "optimization"], logger=False)
         self.class_names = class_names
         self.optimization = optimization or Optimization()
 
-        self.features: FixedFeatures | None = None
-        if features == "scattering":
-            self.features = FixedFeatures(Scattering(channels, side, deskew))
-        elif features:
-            self.features = FixedFeatures(Backbone(features, backbone_side, pretrained))
-        inputs = (self.features.count,) if self.features else (channels, side, side)
+        self.features = [
+            FixedFeatures(
+                Scattering(channels, side, deskew)
+                if choice == "scattering"
+                else Backbone(choice, pretrained)
+            )
+            for choice in choices
+        ]
+        inputs = (sum(part.count for part in self.features),) if choices else (channels, side, side)
         self.network = NETWORKS[network](inputs, len(class_names))
         self._typical_pixel = 0.125 if channels == 1 else 0.5  # strokes on black, or photos
         self.to(memory_format=torch.channels_last)  # pooling is several times faster in it
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if self.features is None:
+        if not self.features:
             return self.network(4 * (inputs - self._typical_pixel))
-        return self.network(inputs if inputs.ndim == 2 else self.features(inputs).to(self.dtype))
+        if inputs.ndim > 2:
+            inputs = torch.cat([part(inputs) for part in self.features], dim=1).to(self.dtype)
+        return self.network(inputs)
 
     def training_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> Tensor:
         images, labels = batch
