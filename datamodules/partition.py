@@ -34,13 +34,31 @@ class Dirichlet:
     def __call__(self, dataset: Dataset, clients: int, rng: np.random.Generator) -> list[NDArray]:
         if not 0 < self.alpha < np.inf:
             raise ValueError(f"Dirichlet's alpha must be above 0, not {self.alpha}.")
-        labels, order = _labels(dataset), rng.permutation(len(dataset))  # type: ignore[arg-type]
+        labels, order = labels_of(dataset), rng.permutation(len(dataset))  # type: ignore[arg-type]
         first, rest = order[:clients], order[clients:]  # one each, so that no client is empty
         hands = [
             _deal(rest[labels[rest] == label], rng.dirichlet(np.full(clients, self.alpha)))
             for label in np.unique(labels)
         ]
         return [np.concatenate(cards) for cards in zip(first[:, None], *hands, strict=True)]
+
+
+@dataclass(frozen=True)
+class LabelShards:
+    """Records sorted by label, cut into equal shards and dealt at random (McMahan et al., 2017)."""
+
+    per_client: int = 2
+
+    def __call__(self, dataset: Dataset, clients: int, rng: np.random.Generator) -> list[NDArray]:
+        labels = labels_of(dataset)
+        if not clients <= (count := clients * self.per_client) <= len(labels):
+            raise ValueError(
+                f"With {len(labels)} records and {clients} clients, shards_per_client must be from "
+                f"1 to {len(labels) // clients}, not {self.per_client}."
+            )
+        shards = np.array_split(np.lexsort((rng.random(len(labels)), labels)), count)
+        hands = rng.permutation(count).reshape(clients, self.per_client)
+        return [np.concatenate([shards[shard] for shard in hand]) for hand in hands]
 
 
 @dataclass(frozen=True)
@@ -73,10 +91,16 @@ def _deal(indices: NDArray, shares: NDArray) -> list[NDArray]:
     return np.split(indices, cuts.round().astype(int))
 
 
-def _labels(dataset: Dataset) -> NDArray:
+def labels_of(dataset: Dataset) -> NDArray:
     """`targets`, as torchvision's data sets have, or else the second item of each record."""
     if isinstance(dataset, Subset):
-        return _labels(dataset.dataset)[dataset.indices]
+        return labels_of(dataset.dataset)[dataset.indices]
     if hasattr(dataset, "targets"):
         return np.asarray(dataset.targets)
-    return np.array([int(dataset[index][1]) for index in range(len(dataset))])  # type: ignore[arg-type]
+    try:
+        return np.array([int(dataset[index][1]) for index in range(len(dataset))])  # type: ignore[arg-type]
+    except (TypeError, ValueError, LookupError, RuntimeError) as error:
+        raise ValueError(
+            f"The records have no class as their second item ({error}). Give the data set "
+            "`targets`, with one class for each record."
+        ) from error
