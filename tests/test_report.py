@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from fediod.report.names import choice_names
+from fediod.runs.files import write_json, write_table
+from fediod.runs.folder import RunFolder
 from toys import SPIRALS
 
 
@@ -65,3 +68,63 @@ def test_bad_input_is_named(cli):
     assert "upgrade fediod" in cli("report", "runs=run").err
     Path("run/summary.json").write_text("{")
     assert "summary.json is damaged" in cli("report", "runs=run").err
+
+
+def test_choices_get_short_names():
+    krum = {"aggregator._target_": "fediod.MultiKrum", "aggregator.mixing": "nearest"}
+    runs = [
+        {"aggregator": None, "encryption": "none", "federation.baseline": None},
+        krum | {"aggregator.tolerance": 0.1, "algorithm._target_": "fediod.FedProx"},
+        krum | {"aggregator.tolerance": 0.2, "compression._target_": "fediod.TopK"},
+        {"network._target_": "fediod.Network", "network.name": "poor", "encryption": "ckks"},
+    ]
+    assert [", ".join(names.values()) for names in choice_names(runs)] == [
+        "fedavg, mean, uncompressed, ideal, unencrypted",
+        "fedprox, multi_krum tolerance=0.1, uncompressed, ideal, unencrypted",
+        "fedavg, multi_krum tolerance=0.2, topk, ideal, unencrypted",
+        "fedavg, mean, uncompressed, poor, ckks",
+    ]
+
+
+def write_run(score, **settings):
+    """A run that gains `score / 4` in each of four rounds."""
+    folder = RunFolder(Path("sweep", str(len(list(Path().glob("sweep/*"))))))
+    folder.write_settings({"data": {"_target_": "a.B"}, "federation": {"clients": 5}} | settings)
+    costs = {"seconds": 1, "simulated_seconds": 3, "upload_mb": 2, "cpu_percent": 150}
+    rows = [
+        {"round": at, "val/accuracy": score * at / 4} | (costs if at else {}) for at in range(5)
+    ]
+    write_table(folder.metrics, rows)
+    scores = {"initial": {"accuracy": 0}, "test": {"accuracy": score}}
+    privacy = {"mechanism": "none", "epsilon": None}
+    write_json(folder.summary, {"rounds": 4, "seconds_per_round": 1, "privacy": privacy} | scores)
+
+
+def test_a_sweep_without_epsilon_is_drawn_and_timed_to_its_target(cli):
+    alie = {"_target_": "fediod.Alie", "fraction": 0.2}
+    krum = {"_target_": "fediod.Krum", "tolerance": 0.2}
+    for aggregator, attack, scores in [
+        (None, None, (1, 0.8)),
+        (None, alie, (0.2, 0.3)),
+        (krum, None, (0.8, 0.8)),
+        (krum, alie, (0.6, 0.4)),
+    ]:
+        for seed, score in enumerate(scores):
+            write_run(score, aggregator=aggregator, attack=attack, seed=seed, target=0.5)
+    assert cli("report", "runs=sweep").code == 0
+
+    cells = table("sweep/report/cells.csv")
+    columns = ("method", "runs_at_target", "to_target/rounds", "to_target/simulated_seconds")
+    assert [[cell[column] for column in columns] for cell in cells] == [
+        ["mean, no attack", "2", "2.5", "7.5"],
+        ["mean, alie 0.2", "0", "", ""],
+        ["krum, no attack", "2", "3.0", "9.0"],
+        ["krum, alie 0.2", "1", "4.0", "12.0"],
+    ]
+    assert {(cell["total/upload_mb"], cell["cpu_percent"]) for cell in cells} == {("8.0", "150.0")}
+    drawn = {path.stem for path in Path("sweep/report").glob("*.png")}
+    assert drawn == {"heat_map", "scores", "curves", "traffic", "time"}
+    page = Path("sweep/report/report.html").read_text()
+    assert "validation accuracy of 0.5" in page
+    assert "<td>7.5</td>" in page
+    assert "GPU %" not in page

@@ -1,21 +1,29 @@
 """`fediod report`: one self-contained page, with its tables as CSV and its figures as PNG."""
 
 import base64
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
 from omegaconf import DictConfig
 
 from fediod.report import figures
 from fediod.report.runs import Cell, Run, find_runs, group_by, make_cells
+from fediod.report.tables import cell_row, run_row
+from fediod.runs.costs import check_target
 from fediod.runs.files import png, write, write_table
 
-_FIGURES = {
+_FIGURES: dict[str, tuple[str, Callable[[list[Cell], str], Figure | None]]] = {
     "epsilon": ("Quality against epsilon", figures.quality_against_epsilon),
-    "heat_map": ("Epsilon and clients", figures.heat_maps),
+    "heat_map": ("Test scores by two settings", figures.heat_maps),
+    "scores": ("Test scores", figures.ranking),
     "curves": ("Learning curves", figures.learning_curves),
+    "traffic": ("Against traffic", partial(figures.learning_curves, cost="upload_mb")),
+    "time": ("Against simulated time", partial(figures.learning_curves, cost="simulated_seconds")),
     "divergence": ("KL divergence of the weights before and after noise", figures.divergence),
 }
 
@@ -25,15 +33,17 @@ def run(config: DictConfig) -> None:
     runs, unfinished = find_runs(root)
     tasks = group_by(runs, lambda run: run.task)
     metrics = {task: _metric(members, config.metric) for task, members in tasks.items()}
+    asked = config.get("target")
+    targets = {task: _target(tasks[task], metric, asked) for task, metric in metrics.items()}
 
     sections: list[dict[str, Any]] = []
     for number, (task, members) in enumerate(tasks.items(), 1):
         cells, metric = make_cells(members), metrics[task]
         drawn = _draw(cells, metric, out, suffix=f"_{number}" if len(tasks) > 1 else "")
-        rows = [_cell_row(cell, task, metric) for cell in cells]
+        rows = [cell_row(cell, task, metric, targets[task]) for cell in cells]
         sections.append({"task": task, "metric": metric, "figures": drawn, "rows": rows})
 
-    write_table(out / "runs.csv", map(_run_row, runs))
+    write_table(out / "runs.csv", (run_row(r, metrics[r.task], targets[r.task]) for r in runs))
     write_table(out / "cells.csv", (row for section in sections for row in section["rows"]))
     templates = Environment(loader=PackageLoader("fediod.report", ""), autoescape=True)
     page = templates.get_template("page.html.jinja")
@@ -63,32 +73,9 @@ def _draw(cells: list[Cell], metric: str, out: Path, suffix: str) -> list[dict[s
     return drawn
 
 
-def _cell_row(cell: Cell, task: str, metric: str) -> dict[str, Any]:
-    spent = [run.summary["privacy"]["epsilon"] for run in cell.runs]
-    mean, spread = cell.score(metric)
-    return {
-        "task": task,
-        "guarantee": cell.promise,
-        "method": cell.method,
-        "clients": cell.clients,
-        "epsilon_asked": cell.epsilon,
-        "epsilon_spent": None if None in spent else max(spent),
-        "runs": len(cell.runs),
-        "metric": metric,
-        "initial": cell.score(metric, "initial")[0],
-        "mean": mean,
-        "std": spread,
-    }
-
-
-def _run_row(run: Run) -> dict[str, Any]:
-    scores = {f"{s}/{name}": v for s in ("initial", "test") for name, v in run.scores(s).items()}
-    return {
-        "run": run.name,
-        "guarantee": run.promise,
-        "epsilon_spent": run.summary["privacy"]["epsilon"],
-        "rounds": run.summary["rounds"],
-        "seconds_per_round": run.summary["seconds_per_round"],
-        **scores,
-        **run.settings,
-    }
+def _target(runs: list[Run], metric: str, asked: float | None) -> float | None:
+    """The one asked for, or else the runs' own, if they agree on one and it is of this metric."""
+    check_target(asked, runs[0].validation_name(metric))
+    own = {run.settings.get("target") for run in runs} - {None}
+    is_headline = metric == _metric(runs, None)
+    return own.pop() if asked is None and len(own) == 1 and is_headline else asked

@@ -8,15 +8,23 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fediod.report.runs import NO_GUARANTEE, NO_PRIVACY, Cell, group_by, mean_and_spread
+from fediod.report.panels import Panel, make_panels
+from fediod.report.runs import NO_GUARANTEE, NO_PRIVACY, Cell, group_by, mean_and_spread, name_order
 
 _MAX_COLUMNS = 3
 _FAR = 3
+_WIDE_RANGE = 10  # costs that differ by more get a logarithmic axis
+_COST_LABELS = {
+    "round": "round",
+    "upload_mb": "MB uploaded so far",
+    "simulated_seconds": "simulated seconds",
+}
 _ALERT, _ALERT_GROUND = "#b3261e", "#fdf1f0"
 
 
 def quality_against_epsilon(cells: Sequence[Cell], metric: str) -> Figure | None:
-    panels = group_by(_with_epsilon(cells), lambda cell: cell.promise)
+    shown = _with_epsilon(cells) if _varies_epsilon(cells) else []
+    panels = group_by(shown, lambda cell: cell.promise)
     figure, grid = _grid(len(panels))
     for axes, (promise, members) in zip(grid, panels.items(), strict=True):
         _against_epsilon(axes, members, [cell.score(metric) for cell in members])
@@ -25,42 +33,66 @@ def quality_against_epsilon(cells: Sequence[Cell], metric: str) -> Figure | None
     return figure
 
 
-def heat_maps(cells: Sequence[Cell], metric: str) -> Figure | None:
-    panels = group_by(_with_epsilon(cells), lambda cell: (cell.promise, cell.method))
-    figure, grid = _grid(len(panels))
-    for axes, ((promise, method), members) in zip(grid, panels.items(), strict=True):
-        epsilons = sorted({cell.epsilon or 0 for cell in members})
-        clients = sorted({cell.clients for cell in members})
-        values = np.full((len(clients), len(epsilons)), np.nan)
-        finite = [mean for cell in members if np.isfinite(mean := cell.score(metric)[0])] or [0]
-        for cell in members:
-            row, column = clients.index(cell.clients), epsilons.index(cell.epsilon or 0)
-            values[row, column] = mean = cell.score(metric)[0]
-            dark = mean > (min(finite) + max(finite)) / 2
-            axes.text(column, row, f"{mean:.3f}", ha="center", va="center", c="w" if dark else "k")
-        axes.imshow(values, "Blues", aspect="auto", vmin=min(finite), vmax=max(finite))
-        axes.set_xticks(range(len(epsilons)), [f"{epsilon:g}" for epsilon in epsilons])
-        axes.set_yticks(range(len(clients)), [str(count) for count in clients])
-        _label(axes, promise, method, _epsilon_label(promise), "clients")
+def ranking(cells: Sequence[Cell], metric: str) -> Figure | None:
+    """Every cell's score with its spread, for a sweep that has no epsilon axis."""
+    if _varies_epsilon(cells):
+        return None
+    panels = make_panels(cells, factors=len(cells))
+    sizes = [len(panel.cells) + 2 for panel in panels]
+    figure = Figure(figsize=(8, sum(0.25 * size + 0.6 for size in sizes)), layout="constrained")
+    grid = figure.subplots(len(panels), sharex=True, squeeze=False, height_ratios=sizes)
+    for axes, panel in zip(grid.flat, panels, strict=True):
+        _label(axes, panel.promise, panel.title, f"test {metric}", "")
+        mean, spread = np.array([cell.score(metric) for cell in panel.cells]).T
+        names = [textwrap.fill(_name(cell, panel), 60) for cell in panel.cells]
+        bars = axes.barh(range(len(names)), np.nan_to_num(mean), xerr=spread, tick_label=names)
+        axes.bar_label(bars, [f"{value:.3f}" for value in mean], padding=3, fontsize=8)
+        axes.set(ylim=(len(names), -1), xmargin=0.1)
     return figure
 
 
-def learning_curves(cells: Sequence[Cell], metric: str) -> Figure | None:
-    logged = (name for name in (f"val/{metric}", f"val_{metric}") if cells[0].curve(name))
-    name = next(logged, None)
-    panels = group_by(cells if name else [], lambda cell: (cell.promise, cell.method))
+def heat_maps(cells: Sequence[Cell], metric: str) -> Figure | None:
+    panels = [panel for panel in make_panels(cells, factors=2) if len(panel.factors) == 2]
+    figure, grid = _grid(len(panels))
+    scores = [cell.score(metric)[0] for panel in panels for cell in panel.cells]
+    finite = [score for score in scores if np.isfinite(score)] or [0]
+    for axes, panel in zip(grid, panels, strict=True):
+        places = [[cell.factors.get(key, "") for key in panel.factors] for cell in panel.cells]
+        columns, rows = (sorted(set(names), key=name_order) for names in zip(*places, strict=True))
+        values = np.full((len(rows), len(columns)), np.nan)
+        for cell, (across, down) in zip(panel.cells, places, strict=True):
+            row, column = rows.index(down), columns.index(across)
+            values[row, column] = mean = cell.score(metric)[0]
+            colour = "w" if mean > (min(finite) + max(finite)) / 2 else "k"
+            axes.text(column, row, f"{mean:.3f}", ha="center", va="center", c=colour, fontsize=9)
+        axes.imshow(values, "Blues", aspect="auto", vmin=min(finite), vmax=max(finite))
+        axes.set_xticks(range(len(columns)), columns, rotation=30, ha="right")
+        axes.set_yticks(range(len(rows)), rows)
+        x, y = (_epsilon_label(panel.promise) if k == "epsilon" else k for k in panel.factors)
+        _label(axes, panel.promise, panel.title, x, y)
+    return figure
+
+
+def learning_curves(cells: Sequence[Cell], metric: str, cost: str = "round") -> Figure | None:
+    """Validation scores against the round, or against what the rounds so far have cost."""
+    name = cells[0].runs[0].validation_name(metric) or ""
+    shown = [cell for cell in cells if cell.spent(cost, max(cell.curve(name), default=0)) > 0]
+    panels = make_panels(shown, factors=2 if _varies_epsilon(cells) else 1)
     figure, grid = _grid(len(panels), sharey=True)
-    for axes, ((promise, method), members) in zip(grid, panels.items(), strict=True):
-        for cell in members:
-            curve = cell.curve(name or "")
-            mean, spread = np.array(list(curve.values())).reshape(-1, 2).T
-            epsilon = "" if cell.epsilon is None else f"epsilon {cell.epsilon:g}, "
-            (line,) = axes.plot(list(curve), mean, ".-", label=epsilon + _clients(cell.clients))
-            axes.fill_between(
-                list(curve), mean - spread, mean + spread, color=line.get_color(), alpha=0.15, lw=0
-            )
-        axes.locator_params("x", integer=True)
-        _label(axes, promise, method, "round", f"validation {metric}")
+    for axes, panel in zip(grid, panels, strict=True):
+        ends = []
+        for cell in panel.cells:
+            curve = cell.curve(name)
+            mean, spread = np.array(list(curve.values())).T
+            x = [cell.spent(cost, at) for at in curve]
+            (line,) = axes.plot(x, mean, ".-", label=_name(cell, panel))
+            axes.fill_between(x, mean - spread, mean + spread, fc=line.get_color(), alpha=0.15)
+            ends.append(x[-1])
+        if max(ends) > _WIDE_RANGE * min(ends):
+            axes.set_xscale("log", nonpositive="mask")
+        elif cost == "round":
+            axes.locator_params("x", integer=True)
+        _label(axes, panel.promise, panel.title, _COST_LABELS[cost], f"validation {metric}")
     return figure
 
 
@@ -84,7 +116,7 @@ def _against_epsilon(
     axes: Axes, cells: Sequence[Cell], values: Sequence[tuple[float, float]]
 ) -> None:
     points = zip(cells, values, strict=True)
-    lines = group_by(points, lambda point: f"{point[0].method}, {_clients(point[0].clients)}")
+    lines = group_by(points, lambda point: f"{point[0].method}, {point[0].factors['clients']}")
     for (label, line), marker in zip(lines.items(), cycle("osD^v")):
         mean, spread = zip(*(value for _, value in line), strict=True)
         epsilons = [cell.epsilon or 0 for cell, _ in line]
@@ -98,7 +130,7 @@ def _against_epsilon(
 def _references(axes: Axes, cells: Sequence[Cell], metric: str) -> None:
     baselines = [cell for cell in cells if cell.promise == NO_PRIVACY]
     for cell, dashes in zip(baselines, cycle([(6, 2), (6, 2, 1, 2), (3, 3)])):
-        label = f"no privacy{cell.method.removeprefix('none')}, {_clients(cell.clients)}"
+        label = ", ".join(["no privacy", *list(cell.variant.values())[1:], cell.factors["clients"]])
         axes.axhline(cell.score(metric)[0], color="0.2", lw=1, dashes=dashes, label=label)
     runs = (run for cell in cells for run in cell.runs)
     scores = [cell.score(metric)[0] for cell in cells]
@@ -122,9 +154,9 @@ def _grid(panels: int, sharey: bool = False) -> tuple[Figure | None, list[Axes]]
     return figure, grid[:panels]
 
 
-def _label(axes: Axes, promise: str, method: str, x: str, y: str) -> None:
+def _label(axes: Axes, promise: str, title: str, x: str, y: str) -> None:
     unprotected = promise in (NO_GUARANTEE, NO_PRIVACY)
-    lines = [promise, *textwrap.wrap("" if method == "none" else method, 50)]
+    lines = [promise, *textwrap.wrap(title, 50)]
     axes.set_title("\n".join(lines), fontsize=10, color=_ALERT if unprotected else "black")
     axes.set(xlabel=x, ylabel=y, facecolor=_ALERT_GROUND if unprotected else "white")
     if axes.lines:
@@ -153,5 +185,10 @@ def _epsilon_label(promise: str) -> str:
     )
 
 
-def _clients(count: int) -> str:
-    return "1 client" if count == 1 else f"{count} clients"
+def _varies_epsilon(cells: Sequence[Cell]) -> bool:
+    return len({cell.epsilon for cell in _with_epsilon(cells)}) > 1
+
+
+def _name(cell: Cell, panel: Panel) -> str:
+    keys = [key for key in cell.factors if key in panel.factors]
+    return ", ".join(cell.factors[key] for key in keys) or cell.method

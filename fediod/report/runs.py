@@ -1,6 +1,7 @@
 """Finished runs, and the cells of those that differ in their seed alone."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from fediod.report.names import CHOICES, choice_names, is_within, varied_keys
 from fediod.runs.files import Rows, flatten, read_metrics, read_stored
 from fediod.runs.folder import RunFolder
 from fediod.runs.sweep import FAILURE_NOTE
@@ -18,7 +20,9 @@ NO_GUARANTEE = "No formal guarantee"
 
 # Settings that the report shows in their own right, that repeat another, or that change no result.
 _NOT_A_VARIANT = (
+    *CHOICES,
     "seed",
+    "target",
     "logger",
     "privacy.epsilon",
     "privacy.noise_seed",
@@ -85,14 +89,37 @@ class Run:
     def scores(self, stage: str) -> dict[str, float | None]:
         return flatten(self.summary[stage], "/")
 
+    def validation_name(self, metric: str) -> str | None:
+        """The column of `metrics.csv` that matches a test score."""
+        names = (f"val/{metric}", f"val_{metric}")
+        return next((n for n in names if any(n in row for row in self.rows.values())), None)
+
 
 @dataclass(frozen=True)
 class Cell:
     promise: str
-    method: str  # the mechanism, and any other setting that sets these runs apart
+    variant: dict[str, str]  # the mechanism, and any other setting that sets these runs apart
     clients: int
     epsilon: float | None
     runs: Sequence[Run]
+
+    @property
+    def method(self) -> str:
+        return ", ".join(name for name in self.variant.values() if name != "none") or "none"
+
+    @property
+    def factors(self) -> dict[str, str]:
+        """The name of its value, for each setting that a figure can vary."""
+        epsilon = {} if self.epsilon is None else {"epsilon": f"epsilon {self.epsilon:g}"}
+        clients = "1 client" if self.clients == 1 else f"{self.clients} clients"
+        return epsilon | {"clients": clients} | self.variant
+
+    def spent(self, cost: str, until: int) -> float:
+        """The mean, over its runs, of a cost up to a round."""
+        if cost == "round":
+            return until
+        rows = (row for run in self.runs for at, row in run.rows.items() if at <= until)
+        return sum(row.get(cost, 0) for row in rows) / len(self.runs)
 
     def score(self, metric: str, stage: str = "test") -> tuple[float, float]:
         return mean_and_spread(run.scores(stage).get(metric) for run in self.runs)
@@ -124,23 +151,21 @@ def find_runs(root: Path) -> tuple[list[Run], list[str]]:
 
 def make_cells(runs: Sequence[Run]) -> list[Cell]:
     cells = []
-    for (promise, mechanism), alike in group_by(runs, lambda r: (r.promise, r.mechanism)).items():
-        keys = sorted({key for run in alike for key in run.settings})
-        varied = [
-            key
-            for key in keys
-            if not key.startswith(_NOT_A_VARIANT)
-            and not (promise == NO_PRIVACY and key.startswith("privacy."))
-            and len({json.dumps(run.settings.get(key)) for run in alike}) > 1
-        ]
-        grouped: dict[tuple[str, int, float | None], list[Run]] = defaultdict(list)
-        for run in alike:
-            method = ", ".join([mechanism, *(f"{key}={run.settings.get(key)}" for key in varied)])
-            grouped[method, run.clients, run.epsilon].append(run)
-        for (method, clients, epsilon), members in grouped.items():
+    named = zip(runs, choice_names([run.settings for run in runs]), strict=True)
+    families = group_by(named, lambda pair: (pair[0].promise, pair[0].mechanism))
+    for (promise, mechanism), alike in families.items():
+        ignored = [*_NOT_A_VARIANT, *(["privacy"] if promise == NO_PRIVACY else [])]
+        keys = varied_keys([run.settings for run, _ in alike])
+        varied = [key for key in keys if not is_within(key, ignored)]
+        grouped: dict[tuple[Any, ...], list[Run]] = defaultdict(list)
+        for run, choices in alike:
+            others = {key: f"{key}={run.settings.get(key)}" for key in varied}
+            variant = {"privacy": mechanism} | choices | others
+            grouped[tuple(variant.items()), run.clients, run.epsilon].append(run)
+        for (names, clients, epsilon), members in grouped.items():
             if promise == NO_PRIVACY:  # a grid over epsilon repeats these runs exactly
                 members = list({run.settings["seed"]: run for run in members}.values())
-            cells.append(Cell(promise, method, clients, epsilon, members))
+            cells.append(Cell(promise, dict(names), clients, epsilon, members))
     return sorted(cells, key=_reading_order)
 
 
@@ -159,4 +184,11 @@ def mean_and_spread(values: Iterable[float | None]) -> tuple[float, float]:
 
 def _reading_order(cell: Cell) -> tuple[Any, ...]:
     unprotected = cell.promise in (NO_GUARANTEE, NO_PRIVACY)
-    return unprotected, cell.promise, cell.method, cell.clients, cell.epsilon or 0
+    order = [name_order(name) for name in cell.variant.values()]
+    return unprotected, cell.promise, order, cell.clients, cell.epsilon or 0
+
+
+def name_order(name: str) -> tuple[Any, ...]:
+    """A choice that is off comes first, and 2 comes before 10."""
+    parts = re.split(r"(\d+\.?\d*)", name)
+    return name not in CHOICES.values(), [float(p) if i % 2 else p for i, p in enumerate(parts)]

@@ -1,0 +1,61 @@
+"""The rows of `cells.csv` and `runs.csv`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fediod.report.runs import Cell, Run, mean_and_spread
+from fediod.runs.costs import COSTS, USAGE, cost_to_target, totals
+
+
+def cell_row(cell: Cell, task: str, metric: str, target: float | None) -> dict[str, Any]:
+    spent = [run.summary["privacy"]["epsilon"] for run in cell.runs]
+    mean, spread = cell.score(metric)
+    costs = [_costs(run, metric, target) for run in cell.runs]
+    return {
+        "task": task,
+        "guarantee": cell.promise,
+        "method": cell.method,
+        "clients": cell.clients,
+        "epsilon_asked": cell.epsilon,
+        "epsilon_spent": None if None in spent else max(spent),
+        "runs": len(cell.runs),
+        "metric": metric,
+        "initial": cell.score(metric, "initial")[0],
+        "mean": mean,
+        "std": spread,
+        **{name: _mean([each[name] for each in costs]) for name in costs[0]},
+        "runs_at_target": _count([each["to_target/rounds"] for each in costs]),
+    }
+
+
+def run_row(run: Run, metric: str, target: float | None) -> dict[str, Any]:
+    scores = {f"{s}/{name}": v for s in ("initial", "test") for name, v in run.scores(s).items()}
+    return {
+        "run": run.name,
+        "guarantee": run.promise,
+        "epsilon_spent": run.summary["privacy"]["epsilon"],
+        "rounds": run.summary["rounds"],
+        "seconds_per_round": run.summary["seconds_per_round"],
+        **_costs(run, metric, target),
+        **scores,
+        **run.settings,
+    }
+
+
+def _costs(run: Run, metric: str, target: float | None) -> dict[str, Any]:
+    reached = cost_to_target(run.rows, run.validation_name(metric) or "", target) or {}
+    return {
+        **{f"total/{name}": value for name, value in totals(run.rows).items()},
+        **{name: _mean([row.get(name) for row in run.rows.values()]) for name in USAGE},
+        "to_target/score": target,
+        **{f"to_target/{name}": reached.get(name) for name in ("rounds", *COSTS)},
+    }
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return mean_and_spread(known)[0] if known else None
+
+
+def _count(values: Sequence[float | None]) -> int:
+    return sum(value is not None for value in values)
