@@ -7,7 +7,7 @@ data:
   batch_size: ${fediod.per_record:256,32}
 optimization:
   name: sgd
-  lr: ${fediod.per_record:0.5,0.01}
+  lr: ${fediod.if:${oc.select:model.features,null},${fediod.per_record:0.1,0.001},${fediod.per_record:0.5,0.01}}
   cooldown: 0.5
 trainer:
   precision: 32-true
