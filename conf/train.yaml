@@ -5,7 +5,12 @@ defaults:
   - model: detector
   - data: synthetic
   - privacy: gaussian
+  - algorithm: fedavg
+  - aggregator: mean
   - encryption: none
+  - compression: none
+  - attack: none
+  - network: ideal
   - logger: csv
   - optional tuning: ${data} # rounds, rates and starting weights that suit the data
   - experiment: null

@@ -34,9 +34,8 @@ def next_level(
 
 def _variance(level: NoiseLevel, replies: Sequence[Reply], plan: Plan) -> float:
     """Equation 8 of Chen et al. Under a guarantee, less what the noise is known to add."""
-    scales = [plan.weight(r.client) / plan.divisor([r.client]) / level.clip for r in replies]
-    updates = [r.update.cpu() for r in replies if isinstance(r.update, Tensor)]
-    scaled = torch.stack(updates) * torch.tensor(scales)[:, None]
+    scales = [plan.scale(reply.client) / level.clip for reply in replies]
+    scaled = torch.stack([reply.plain.cpu() for reply in replies]) * torch.tensor(scales)[:, None]
     variance = float((scaled - scaled.mean(0)).square().sum(1).mean())
     if not plan.privacy.is_sound:
         return variance

@@ -63,4 +63,5 @@ def _terms(sites: Sites) -> dict[str, Any]:
     plan, federation = sites.plan, sites.federation
     privacy = vars(plan.privacy) | {"mechanism": plan.privacy.name, "_entry": None}
     schedule = (plan.partition, plan.rounds, plan.batch_size, plan.steps(0), plan.cohort_size)
-    return {"privacy": privacy, "plan": (*schedule, plan.seed), "encryption": federation.encryption}
+    parts = ("algorithm", "aggregator", "encryption", "compression", "attack", "network", "seed")
+    return {"privacy": privacy, "plan": schedule} | {p: repr(getattr(federation, p)) for p in parts}

@@ -34,3 +34,7 @@ class GlobalModel:
                     add_change(tensors[name], change.to(tensors[name].device))
             self.optimizer.step()
         self.optimizer.zero_grad()
+
+    def stand_still(self) -> None:
+        """With no gradients a step moves nothing, but Lightning counts the round."""
+        self.optimizer.step()

@@ -14,6 +14,7 @@ class Layout:
         saved = module.state_dict().keys() if with_buffers else ()
         buffers = {name: buffer for name, buffer in module.named_buffers() if name in saved}
         self.parameter_names = list(parameters)
+        self.parameter_count = sum(parameter.numel() for parameter in parameters.values())
         self.shapes = {name: tensor.shape for name, tensor in (parameters | buffers).items()}
         self.size = sum(shape.numel() for shape in self.shapes.values())
         dtypes = (parameter.dtype for parameter in parameters.values())

@@ -1,7 +1,7 @@
 """The module's own optimiser and schedulers, for one turn of one client."""
 
 import warnings
-from copy import deepcopy
+from collections.abc import Callable
 from typing import Any
 
 from lightning.pytorch.core.optimizer import _init_optimizers_and_lr_schedulers
@@ -28,6 +28,7 @@ class LocalOptimizer:
         trainer.lr_scheduler_configs = self._schedules
         (self.optimizer,) = trainer.optimizers
 
+        self.correction: Callable[[], None] | None = None  # of the gradients, by the algorithm
         self._clock = {"epoch": 0, "step": 0}
         if state is not None:
             self._clock = dict(state["clock"])
@@ -46,6 +47,8 @@ class LocalOptimizer:
             by_value = trainer.gradient_clip_algorithm == "value"
             clip = clip_grad_value_ if by_value else clip_grad_norm_
             clip(self._module.parameters(), trainer.gradient_clip_val)
+        if self.correction is not None:
+            self.correction()
         self.optimizer.step()
         self.optimizer.zero_grad()
         self.tick()
@@ -67,9 +70,6 @@ class LocalOptimizer:
     def has_memory(self) -> bool:
         """Whether a new optimiser would go on differently."""
         return any(self.optimizer.state.values()) or self._watches_a_metric
-
-    def snapshot(self) -> OptimizerState:
-        return deepcopy(self.state_dict())
 
     def state_dict(self) -> OptimizerState:
         return {

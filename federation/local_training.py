@@ -29,7 +29,7 @@ class LocalTraining(ClientHalf):
     def trained(self, clients: Sequence[Client], broadcast: Broadcast) -> Iterator[Upload]:
         bench = self.bench
         if self._tallest is None:
-            optimizer = bench.optimizer(bench.replica, clients[0], broadcast)
+            optimizer = bench.begin(bench.replica, clients[0], broadcast)
             self._tallest = math.inf if takes_plain_steps(bench, optimizer) else 0
         for _, group in groupby(clients, lambda client: bench.plan.sizes[client.index]):
             waiting = list(group)
@@ -84,8 +84,8 @@ class Unprotected(LocalTraining):
 
     def alone(self, client: Client, broadcast: Broadcast) -> Upload:
         bench, replica = self.bench, self.bench.replica
-        bench.keep(client, self.train(replica, client, broadcast))
-        return client, bench.update(replica, broadcast), replica.take_metrics()
+        optimizer = self.train(replica, client, broadcast)
+        return client, bench.finish(replica, client, broadcast, optimizer), replica.take_metrics()
 
     def _perturb(self, update: Tensor, client: Client, broadcast: Broadcast) -> float:
         """Change `update` as the transform changes the weights. Returns their divergence."""

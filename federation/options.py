@@ -1,14 +1,17 @@
-"""What a user asks of a federation, and which combinations have no valid analysis."""
+"""What a user asks of a federation."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from fediod.federation.aggregators import Aggregator
+from fediod.federation.algorithms import FedAvg
+from fediod.federation.attacks import Attack
+from fediod.federation.compatibility import check_compatible
+from fediod.federation.compression import Compression
 from fediod.federation.messages import Reply
-from fediod.federation.plan import Plan
+from fediod.federation.network import Network
 from fediod.federation.shards import Partition
-from fediod.privacy.mechanism import Mechanism
-from fediod.privacy.schedules import AdaptiveClip
 from fediod.privacy.settings import Privacy
 
 
@@ -18,7 +21,12 @@ class Federation:
 
     clients: int
     privacy: Privacy
+    algorithm: FedAvg
+    aggregator: Aggregator | None
     encryption: str
+    compression: Compression | None
+    attack: Attack | None
+    network: Network
     fraction: float
     local_epochs: int
     local_steps: int | None
@@ -39,8 +47,8 @@ class Federation:
             raise ValueError(f"seed must be at least 0, not {self.seed}.")
         if self.encryption not in ("none", "ckks"):
             raise ValueError(f"encryption must be none or ckks, not {self.encryption!r}.")
-        self._check_schedule()
-        self._check_trust()
+        check_compatible(self)
+        self._check_cohort()
 
     @property
     def is_encrypted(self) -> bool:
@@ -52,11 +60,13 @@ class Federation:
 
     @property
     def quorum(self) -> int:
-        """The fewest replies whose sum may be released."""
+        """The fewest usable replies with which a round takes its step."""
         if self.privacy.is_distributed:
             return self.cohort_size - self.privacy.dropouts
         if self.privacy.is_pooled:
             return 0  # the server is trusted, and adds all the noise
+        if self.aggregator is not None:
+            return self.aggregator.fewest(self.cohort_size)
         return 2 if self.is_encrypted else 1
 
     @property
@@ -68,55 +78,22 @@ class Federation:
 
     @property
     def reads_replies(self) -> bool:
-        return self.privacy.adapts_noise or self.on_reply is not None
+        return any((self.privacy.adapts_noise, self.aggregator, self.attack, self.on_reply))
 
-    def check_steps(self, plan: Plan) -> None:
-        privacy = self.privacy
-        if not privacy.per_record or plan.sends_gradients:
-            return
-        remedy = f"Set federation.local_steps=1 and more rounds, not {plan.steps(0)} steps a round"
-        if privacy.is_pooled:
+    def _check_cohort(self) -> None:
+        privacy, size = self.privacy, self.cohort_size
+        if privacy.is_distributed and self.quorum <= privacy.colluders:
             raise ValueError(
-                f"Under {privacy.trust} trust a client's second step would follow from a first "
-                f"that lacks its noise. {remedy}, or use privacy.trust=local."
+                f"Of {size} clients a round, {privacy.dropouts} may drop out and "
+                f"{privacy.colluders} collude, which leaves no secret noise. Add clients, or use "
+                "privacy.trust=local."
             )
-        if privacy.adapts_noise:
+        if size < self.quorum and self.aggregator is not None:
             raise ValueError(
-                f"Adaptive sigma must know how much of an update is noise. {remedy}, or use "
-                "privacy=gaussian."
+                f"{self.aggregator} needs {self.quorum} updates, and a round has {size}. Add "
+                "clients, or lower aggregator.tolerance."
             )
-
-    def _check_schedule(self) -> None:
-        privacy = self.privacy
-        if isinstance(privacy.adaptation, AdaptiveClip) and not privacy.is_sound:
-            raise ValueError(f"{privacy.name} has no clip to adapt. Use privacy=adaptive_clip.")
-        if privacy.adapts_noise and (privacy.is_pooled or self.is_encrypted):
-            raise ValueError(
-                "Adaptive sigma compares single updates, so each must be readable and carry all of "
-                "its noise. Set privacy.trust=local encryption=none, or use privacy=adaptive_clip."
-            )
-
-    def _check_trust(self) -> None:
-        privacy = self.privacy
-        if privacy.is_distributed:
-            assert isinstance(privacy.method, Mechanism)
-            if not privacy.method.has_shares:
-                raise ValueError(
-                    f"Shares of {privacy.method.name} noise don't add up to it, as distributed "
-                    "trust needs. Use privacy=gaussian, or privacy.trust=local or central."
-                )
-            if not self.is_encrypted:
-                raise ValueError(
-                    "A share of the noise protects no single update, so distributed trust must "
-                    "hide them from the server. Add encryption=ckks."
-                )
-            if self.quorum <= privacy.colluders:
-                raise ValueError(
-                    f"Of {self.cohort_size} clients a round, {privacy.dropouts} may drop out and "
-                    f"{privacy.colluders} collude, which leaves no secret noise. Add clients, or "
-                    "use privacy.trust=local."
-                )
-        elif self.cohort_size < self.quorum:
+        if size < self.quorum:
             raise ValueError(
                 "Encryption hides an update in a sum, and a round has only one. Add clients, or "
                 "set encryption=none."

@@ -64,8 +64,8 @@ class PerRecord(ClientHalf):
             votes.append(mean[size:].clone())
             seed_globals(int(random.integers(1, 32)))  # forget which record was seeded last
             _descend(bench, optimizer, mean[:size], broadcast)
-        bench.keep(client, optimizer)
-        return torch.cat([bench.update(bench.replica, broadcast), torch.stack(votes).mean(0)])
+        update = bench.finish(bench.replica, client, broadcast, optimizer)
+        return torch.cat([update, torch.stack(votes).mean(0)])
 
 
 class GradientStep:

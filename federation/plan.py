@@ -21,6 +21,11 @@ class Stream(IntEnum):
     ORDER = 2
     TRAINING = 3
     SERVER = 4
+    FAULTS = 5
+    DROPOUT = 6
+    LOSS = 7
+    MIXING = 8
+    ROUNDING = 9
 
 
 def public_rng(seed: int, stream: Stream, *labels: int) -> np.random.Generator:
@@ -67,9 +72,11 @@ class Plan:
         """Local steps in one turn."""
         return self.local_steps or self.local_epochs * self.batches_per_epoch(client)
 
-    def work(self, client: int) -> int:
-        """Proportional to the records that a turn reads."""
-        return self.sizes[client] if self.privacy.per_record else self.steps(client)
+    def work(self, client: int) -> float:
+        """About how many records a turn reads."""
+        size = self.sizes[client]
+        batch = self.sampling_rate * size if self.privacy.per_record else min(self.batch_size, size)
+        return self.steps(client) * batch
 
     @cached_property
     def sends_gradients(self) -> bool:
@@ -81,6 +88,10 @@ class Plan:
         if self.sends_gradients or self.privacy.is_pooled:
             return 1.0
         return self.sizes[client] / self._mean_size
+
+    def scale(self, client: int) -> float:
+        """The factor that makes its reply comparable with those of clients of other sizes."""
+        return 1 / (self.sampling_rate * self.sizes[client]) if self.sends_gradients else 1.0
 
     def divisor(self, senders: Sequence[int]) -> float:
         """What turns their weighted sum into a mean: an expected count, never a drawn one."""

@@ -8,19 +8,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import Trainer
 
 from fediod.federation.adaptation import first_level
+from fediod.federation.algorithms import Scaffold
+from fediod.federation.attacks import WithFaults
 from fediod.federation.briefing import drowning_warning, guarantee_sentence
 from fediod.federation.client import Client
 from fediod.federation.cluster import Cluster
 from fediod.federation.global_model import GlobalModel
-from fediod.federation.local_optimizer import OptimizerState
 from fediod.federation.per_record import GradientStep
-from fediod.federation.server import Server
+from fediod.federation.server import Server, ServerState
 from fediod.federation.server_module import sealed
 from fediod.federation.sites import Sites
-from fediod.federation.workers.jobs import SimulatedClients
+from fediod.federation.tally import Clients
+from fediod.federation.workers.jobs import ClientStates, SimulatedClients
 from fediod.privacy.budget import Budget
 from fediod.privacy.encryption import KeyHolder
 from fediod.privacy.guarantee import Guarantee
@@ -43,7 +46,7 @@ class Simulation:
         self._module, self._privacy = trainer.lightning_module, sites.plan.privacy
         self._inherited = recorded_spend(self._module)
         self._start_is_assumed_public = not has_record(self._module) and restored is None
-        self._client_states: dict[int, OptimizerState] = {}
+        self._client_states: ClientStates = {}
         self._stepper = Client(0)  # holds the optimiser's state if clients send gradients
         self._key_holder = self._make_key_holder() if self._federation.is_encrypted else None
         ledger_path = self._federation.ledger_path
@@ -52,9 +55,13 @@ class Simulation:
             ledger_path = ledger_path or restored["ledger"]
         sites.earlier_releases = len(self._inherited.releases) if self._inherited else 0
         self._ledger = self._open_ledger(ledger_path, restored) if self._privacy.is_sound else None
-        self._level = first_level(self._privacy, self._ledger)
+        self._state = ServerState(first_level(self._privacy, self._ledger), control=None)
+        if isinstance(self._federation.algorithm, Scaffold):
+            self._state.control = torch.zeros(
+                sites.layout.parameter_count, dtype=sites.layout.dtype
+            )
         if restored is not None:
-            self._level = NoiseLevel(**restored["level"])
+            self._state = ServerState(NoiseLevel(**restored["level"]), restored["control"])
             self._record_spend()
 
     @cached_property
@@ -82,7 +89,6 @@ class Simulation:
                 metrics = self._server.run_round(index, logged, random)
         finally:
             spent = self._record_spend()
-        self._level = self._server.level
         if metrics is not None and spent is not None and spent.epsilon is not None:
             metrics["epsilon"] = spent.epsilon
         return metrics
@@ -93,15 +99,17 @@ class Simulation:
             "terms": self._terms(),
             "ledger": self._ledger and str(self._ledger.path.resolve()),
             "inherited": self._inherited and self._inherited.to_dict(),
-            "level": asdict(self._level),
+            "level": asdict(self._state.level),
+            "control": self._state.control,
             "optimizer": self._stepper.optimizer_state,
-            "client_optimizers": self._client_states,
+            "clients": self._client_states,
         }
 
     def _terms(self) -> dict[str, Any]:
         """What decides whose spend is whose, and so may not change when a fit resumes."""
         return {
             "mechanism": self._privacy.name,
+            "algorithm": type(self._federation.algorithm).__name__,
             "public_data": self._privacy.public_data,
             "seed": self._federation.seed,
             "fraction": self._federation.fraction,
@@ -119,7 +127,7 @@ class Simulation:
                 )
         self._inherited = state["inherited"] and Guarantee.from_dict(state["inherited"])
         self._stepper.optimizer_state = state["optimizer"]
-        self._client_states.update(state["client_optimizers"])
+        self._client_states.update(state["clients"])
 
     def _make_key_holder(self) -> KeyHolder:
         plan = self._plan
@@ -146,6 +154,15 @@ class Simulation:
         record_spend(self._module, spent := self._spent())
         return spent
 
+    def _clients(self) -> Clients:
+        plan, attack = self._plan, self._federation.attack
+        handler = self._cluster.open(self._sites, self._module)
+        clients = SimulatedClients(handler, self._client_states, plan, self._federation.network)
+        if attack is None:
+            return clients
+        size = self._sites.layout.parameter_count
+        return WithFaults(clients, attack, attack.faulty(plan), plan, size)
+
     @cached_property
     def _server(self) -> Server:
         """Built at the first round, so that the replicas have what `on_train_start` did."""
@@ -159,8 +176,9 @@ class Simulation:
             federation=self._federation,
             plan=self._plan,
             model=GlobalModel(module, optimizer, sites.layout, step),
-            clients=SimulatedClients(self._cluster.open(sites, module), self._client_states),
-            level=self._level,
+            clients=self._clients(),
+            intake=sites.intake,
+            state=self._state,
             ledger=self._ledger,
             release=sites.release,
             key_holder=self._key_holder,

@@ -1,13 +1,18 @@
 """The clients of one fit, built from a Trainer's module and data. Every rank has them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from lightning import Trainer
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
+from fediod.federation.algorithms import Scaffold
+from fediod.federation.attacks import LabelFlip, with_flipped_labels
 from fediod.federation.client import ClientHalf, Workbench
+from fediod.federation.intake import Intake
 from fediod.federation.layout import Layout
 from fediod.federation.local_training import PerClient, Unprotected
 from fediod.federation.options import Federation
@@ -47,7 +52,10 @@ class Sites:
             privacy=privacy,
             seed=federation.seed,
         )
-        federation.check_steps(self.plan)
+        if privacy.per_record:  # only now is the length of an epoch known
+            replace(federation, local_steps=self.plan.steps(0))  # which checks the options anew
+        if isinstance(federation.attack, LabelFlip):
+            self._flip_labels(federation.attack)
         self.earlier_releases = 0
 
     @cached_property
@@ -62,6 +70,18 @@ class Sites:
             vote_share=schedule.share if isinstance(schedule, AdaptiveClip) else 0,
         )
 
+    @cached_property
+    def intake(self) -> Intake:
+        federation, layout = self.federation, self.layout
+        length = self.release.length if self.release else layout.size
+        return Intake(
+            plan=self.plan,
+            layout=layout,
+            length=length + layout.parameter_count * isinstance(federation.algorithm, Scaffold),
+            compression=federation.compression,
+            holds_all=federation.reads_replies,
+        )
+
     def pool(self, devices: Sequence[torch.device], ranks: int) -> Pool:
         """This rank's workers: one for each GPU, or else for each core."""
         if len(devices) > 1 and devices[0].type != "cpu":
@@ -71,7 +91,7 @@ class Sites:
         return Pool(core_workers(self.runner(devices[0]), asked, clients), self.plan.work)
 
     def runner(self, device: torch.device) -> Runner:
-        return Runner(self._client_half(self.workbench(device)), self.federation.reads_replies)
+        return Runner(self._client_half(self.workbench(device)), self.intake)
 
     def workbench(self, device: torch.device) -> Workbench:
         trainer = self._trainer
@@ -86,14 +106,23 @@ class Sites:
         replica = Replica(trainer.lightning_module, client_trainer)
         restore_module(replica.module.to(device))
         return Workbench(
+            federation=self.federation,
             replica=replica,
             records=self._records,
             shards=self._shards,
             layout=self.layout,
             plan=self.plan,
-            keep_optimizer_state=self.federation.keep_optimizer_state,
             earlier_releases=self.earlier_releases,
         )
+
+    def _flip_labels(self, attack: LabelFlip) -> None:
+        owners = (getattr(self._trainer, "datamodule", None), self._trainer.lightning_module)
+        names = next(filter(None, (getattr(owner, "class_names", None) for owner in owners)), None)
+        if names is None:
+            raise ValueError("To flip labels, the module or the datamodule needs `class_names`.")
+        indices = np.array([i for c in attack.faulty(self.plan) for i in self._shards[c]], int)
+        flipped = with_flipped_labels(self._records.dataset, indices, len(names))
+        self._records = replace(self._records, dataset=flipped)
 
     def _client_half(self, bench: Workbench) -> ClientHalf:
         if self.release is None:

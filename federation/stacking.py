@@ -31,7 +31,7 @@ def takes_plain_steps(bench: Workbench, optimizer: LocalOptimizer) -> bool:
     return (
         type(sgd) is torch.optim.SGD
         and not any(group[extra] for group in sgd.param_groups for extra in extras)
-        and not optimizer.has_memory
+        and not (optimizer.has_memory or optimizer.correction)
         and not bench.replica.trainer.gradient_clip_val
         and not any(is_overridden(h, module) for h in (*DATA_HOOKS, "on_before_optimizer_step"))
         and list(bench.layout.shapes) == bench.layout.parameter_names

@@ -3,19 +3,22 @@
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from lightning.pytorch.trainer.states import TrainerFn
 from tqdm import tqdm
 
+from fediod.federation.aggregators import Aggregator
+from fediod.federation.algorithms import FedAvg
+from fediod.federation.attacks import Attack
 from fediod.federation.checkpoint_io import AtomicCheckpointIO, checkpoint_spend
 from fediod.federation.cluster import Cluster
+from fediod.federation.compression import Compression
 from fediod.federation.messages import Reply
+from fediod.federation.network import Network
 from fediod.federation.options import Federation
 from fediod.federation.records import Records
 from fediod.federation.server_module import (
@@ -32,8 +35,6 @@ from fediod.privacy.guarantee import Guarantee
 from fediod.privacy.provenance import record_spend, recorded_spend
 from fediod.privacy.settings import Privacy
 
-ServerOptimizer = Callable[[list[torch.nn.Parameter]], torch.optim.Optimizer]
-
 
 class FederatedStrategy(SingleDeviceStrategy):
     """Trains an ordinary LightningModule with federated averaging over simulated clients.
@@ -47,20 +48,24 @@ class FederatedStrategy(SingleDeviceStrategy):
     Args:
         clients: How many clients share the training data.
         privacy: By default, Gaussian noise per record at a total epsilon of 3.
+        algorithm: `FedAvg` by default, `FedProx`, `Scaffold` or `FedAdam`.
+        aggregator: In place of the mean: `Krum`, `MultiKrum`, `Median`, `TrimmedMean` or
+            `AdaptiveWeighted`.
         encryption: `ckks` lets the server add up updates that it can't read.
+        compression: Of uploads: `TopK`, `Threshold` or `Quantize`.
+        attack: Simulated faulty clients: `LabelFlip`, `SignFlip`, `Noise`, `Alie`, `InnerProduct`.
+        network: A simulated `Network`; by default one that loses nothing.
         fraction: The share of the clients that train in each round.
         local_epochs: Passes over a client's data in one round.
         local_steps: Steps in one round, in place of `local_epochs`.
         partition: `(dataset, clients, rng) -> indices of each client`; equal and IID by default.
         keep_optimizer_state: Whether a client keeps its momentum between rounds. Under per-client
             privacy it never does.
-        server_optimizer: Built on the trainable weights, with minus the mean update as their
-            gradient. The default, SGD at rate 1, is FedAvg.
         workers: Processes that run clients on the CPU; by default one for each core. On GPUs,
             the Trainer's `devices` share the clients.
         seed: Decides partition, cohorts and data order. Noise never comes from it.
         ledger_path: Where the spend is recorded; a new file in the Trainer's folder by default.
-        on_reply: Called at the server with each `Reply` that it receives.
+        on_reply: Called at the server with each readable `Reply` that it receives.
     """
 
     strategy_name = "federated"
@@ -70,13 +75,17 @@ class FederatedStrategy(SingleDeviceStrategy):
         *,
         clients: int = 5,
         privacy: Privacy | None = None,
+        algorithm: FedAvg | None = None,
+        aggregator: Aggregator | None = None,
         encryption: str = "none",
+        compression: Compression | None = None,
+        attack: Attack | None = None,
+        network: Network | None = None,
         fraction: float = 1.0,
         local_epochs: int = 1,
         local_steps: int | None = None,
         partition: Partition | None = None,
         keep_optimizer_state: bool = True,
-        server_optimizer: ServerOptimizer | None = None,
         workers: int | None = None,
         seed: int = 0,
         ledger_path: str | Path | None = None,
@@ -86,7 +95,12 @@ class FederatedStrategy(SingleDeviceStrategy):
         self.federation = Federation(
             clients=clients,
             privacy=privacy or Privacy(),
+            algorithm=algorithm or FedAvg(),
+            aggregator=aggregator,
             encryption=encryption,
+            compression=compression,
+            attack=attack,
+            network=network or Network(),
             fraction=fraction,
             local_epochs=local_epochs,
             local_steps=local_steps,
@@ -97,7 +111,6 @@ class FederatedStrategy(SingleDeviceStrategy):
             ledger_path=Path(ledger_path) if ledger_path else None,
             on_reply=on_reply,
         )
-        self._server_optimizer = server_optimizer or partial(torch.optim.SGD, lr=1.0)
         self._cluster: Cluster | None = None
         self._sites: Sites | None = None
         self._simulation: Simulation | None = None  # at rank 0
@@ -136,7 +149,8 @@ class FederatedStrategy(SingleDeviceStrategy):
         weights = [weight for weight in self._module.parameters() if weight.requires_grad]
         if not weights:
             raise ValueError("The module has no trainable weights.")
-        self.optimizers, self.lr_scheduler_configs = [self._server_optimizer(weights)], []
+        self.optimizers = [self.federation.algorithm.server_optimizer(weights)]
+        self.lr_scheduler_configs = []
 
     def process_dataloader(self, dataloader: object) -> object:
         trainer = self._module.trainer

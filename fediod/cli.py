@@ -13,7 +13,19 @@ COMMANDS = {
     "audit": "attack a privacy setting, and compare the epsilon found with the one claimed",
     "report": "compare the runs below runs=DIR on one page",
 }
-_GROUPS = ("data", "model", "privacy", "encryption", "logger", "experiment")
+_GROUPS = (
+    "data",
+    "model",
+    "privacy",
+    "algorithm",
+    "aggregator",
+    "encryption",
+    "compression",
+    "attack",
+    "network",
+    "logger",
+    "experiment",
+)
 
 
 def main() -> None:

@@ -1,12 +1,16 @@
 """From a config to the objects that it describes."""
 
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from hydra.utils import instantiate
 from lightning import LightningDataModule, LightningModule
+from numpy.typing import NDArray
 from omegaconf import DictConfig
+from torch.utils.data import Dataset
 
 from fediod.datamodules.partition import Dirichlet, Natural, Shares
 from fediod.federation.shards import Partition
@@ -53,19 +57,45 @@ def build_strategy(config: DictConfig, ledger_path: Path | None) -> FederatedStr
     federation = config.federation
     if federation.rounds < 1:
         raise ValueError(f"federation.rounds must be at least 1, not {federation.rounds}.")
+    clients, steps, partition = _baseline(federation, _partition(federation))
     return FederatedStrategy(
-        clients=federation.clients,
+        clients=clients,
         privacy=Privacy(**build(config.privacy)),
+        algorithm=build(config.algorithm),
+        aggregator=build(config.aggregator),
         encryption=config.encryption,
+        compression=build(config.compression),
+        attack=build(config.attack) if "_target_" in (config.attack or ()) else None,
+        network=build(config.network),
         fraction=federation.fraction,
         local_epochs=federation.local_epochs,
-        local_steps=federation.local_steps,
-        partition=_partition(federation),
+        local_steps=steps,
+        partition=partition,
         keep_optimizer_state=federation.keep_optimizer_state,
         workers=federation.workers,
         seed=config.seed,
         ledger_path=ledger_path,
     )
+
+
+def _baseline(
+    federation: DictConfig, partition: Partition | None
+) -> tuple[int, int | None, Partition | None]:
+    """The clients, local steps and partition of the federation, or of a baseline in its place."""
+    clients, steps = federation.clients, federation.local_steps
+
+    def first_client(data: Dataset, _: int, rng: np.random.Generator) -> Sequence[NDArray]:
+        return (partition or Shares([1] * clients))(data, clients, rng)[:1]
+
+    baselines = {
+        None: (clients, steps, partition),
+        "centralised": (1, steps and steps * clients, None),
+        "data_parallel": (clients, 1, None),
+        "alone": (1, steps, first_client),
+    }
+    if federation.baseline not in baselines:
+        raise ValueError("federation.baseline is centralised, data_parallel, alone or null.")
+    return baselines[federation.baseline]
 
 
 def _partition(federation: DictConfig) -> Partition | None:

@@ -32,6 +32,15 @@ class Ciphertext:
     def nbytes(self) -> int:
         return sum(map(len, self.chunks))
 
+    def holds(self, length: int) -> bool:
+        """Whether it has that many values."""
+        sizes = [min(_CHUNK, length - start) + 1 for start in range(0, length, _CHUNK)]
+        context, load = _keyless_context(), _tenseal().ckks_vector_from
+        try:
+            return sizes == [load(context, chunk).size() for chunk in self.chunks]
+        except (ValueError, RuntimeError):
+            return False
+
     def __add__(self, other: Self) -> Self:
         context, load = _keyless_context(), _tenseal().ckks_vector_from
         pairs = zip(self.chunks, other.chunks, strict=True)

@@ -61,7 +61,7 @@ def test_a_tenth_of_the_noise_is_caught(settings, options):
     assert audited(Faint(), settings, options).refuted
 
 
-@pytest.mark.parametrize(("settings", "options"), [SETTINGS[0], SETTINGS[4]])
+@pytest.mark.parametrize(("settings", "options"), SETTINGS[:4])
 def test_no_clipping_is_caught(settings, options, monkeypatch):
     monkeypatch.setattr(noised_sum, "clipped_sum", lambda b, _, p: clipping.clipped_sum(b, 1e9, p))
     assert audited("gaussian", settings, options).refuted

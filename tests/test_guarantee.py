@@ -185,12 +185,13 @@ def test_nothing_but_noised_weights_leaves_a_client(unit, tmp_path):
     assert (weights(leaky) != start).tolist() == [False] + [True] * (len(start) - 1)
     assert not leaky.seen
     logged = set((tmp_path / "metrics.csv").read_text().splitlines()[0].split(","))
-    assert logged == {"epoch", "step", "round", "epsilon", "seconds", "upload_mb", "download_mb"}
+    public = {"epoch", "step", "round", "epsilon", "upload_mb", "download_mb", "simulated_seconds"}
+    assert logged == public | {"seconds", "lost", "rejected", "skipped"}
 
 
 def test_a_clients_unnoised_momentum_is_not_in_the_checkpoint():
     fit(Leaky(), privacy=Privacy(unit="client"), clients=2).save_checkpoint("client.ckpt")
-    assert torch.load("client.ckpt")["federation"]["client_optimizers"] == {}
+    assert torch.load("client.ckpt")["federation"]["clients"] == {}
 
 
 def test_a_step_that_writes_into_its_weights_or_remembers_records_gains_nothing():

@@ -11,7 +11,7 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
 
-from fediod import Shares
+from fediod import FedAvg, Shares
 from toys import QUIET, Net, Probe, blobs, fit, weights
 
 
@@ -81,7 +81,7 @@ def test_buffers_are_averaged_and_never_stepped():
         fit(net, clients=2, **options)
         return net
 
-    averaged, stepped = trained(), trained(server_optimizer=partial(torch.optim.SGD, lr=5))
+    averaged, stepped = trained(), trained(algorithm=FedAvg(server_lr=5))
     torch.testing.assert_close(dict(stepped.named_buffers()), dict(averaged.named_buffers()))
     start = weights(Net(batch_norm=True))
     torch.testing.assert_close(weights(stepped) - start, 5 * (weights(averaged) - start))

@@ -153,7 +153,7 @@ def test_tensors_cross_between_processes_as_they_are():
 
 def test_a_client_with_nothing_to_remember_keeps_no_state():
     fit(Net(), clients=4).save_checkpoint("plain.ckpt")
-    assert torch.load("plain.ckpt")["federation"]["client_optimizers"] == {}
+    assert torch.load("plain.ckpt")["federation"]["clients"] == {}
 
 
 def test_new_optimisers_follow_the_runs_schedule():

@@ -49,6 +49,7 @@ class Federation:
     shares: list[float] | None = None
     alpha: float = 0.5
     keep_optimizer_state: bool = True
+    baseline: str | None = None
     workers: int | None = None
 
 
@@ -67,7 +68,12 @@ class Train:
     data: Any = MISSING
     model: Any = MISSING
     privacy: Privacy = field(default_factory=Privacy)
+    algorithm: Any = MISSING
+    aggregator: Any = None
     encryption: str = MISSING
+    compression: Any = None
+    attack: Any = None
+    network: Any = MISSING
     federation: Federation = field(default_factory=Federation)
     optimization: Optimization = field(default_factory=Optimization)
     weights: str | None = None

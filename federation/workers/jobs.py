@@ -1,13 +1,18 @@
 """A worker's part of a round, and what it hands back."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from fediod.federation.aggregation import Tally
 from fediod.federation.client import Client, ClientHalf
-from fediod.federation.local_optimizer import OptimizerState
-from fediod.federation.messages import Broadcast
+from fediod.federation.intake import Intake
+from fediod.federation.messages import Broadcast, Reply
+from fediod.federation.network import Network
+from fediod.federation.plan import Plan
 from fediod.federation.seeding import isolated_globals
+from fediod.federation.tally import Tally
+
+ClientStates = dict[int, dict[str, Any]]  # the fields of the clients that have any set
 
 
 @dataclass(frozen=True)
@@ -19,7 +24,7 @@ class Job:
 @dataclass
 class Outcome:
     tally: Tally = field(default_factory=Tally)
-    states: dict[int, OptimizerState] = field(default_factory=dict)
+    states: ClientStates = field(default_factory=dict)
 
 
 Handler = Callable[[Job], Outcome]
@@ -27,27 +32,52 @@ Handler = Callable[[Job], Outcome]
 
 @dataclass(frozen=True)
 class Runner:
-    """Runs a job's clients, and adds up their replies as they come."""
+    """Runs a job's clients, and takes their replies over the network to the server's intake."""
 
     half: ClientHalf
-    keep_replies: bool
+    intake: Intake
 
     def __call__(self, job: Job) -> Outcome:
-        tally = Tally()
-        for reply in self.half.respond(job.clients, job.broadcast):
-            tally.add(reply, self.half.bench.plan.weight(reply.client), self.keep_replies)
-        states = {c.index: c.optimizer_state for c in job.clients if c.optimizer_state}
+        tally, before = Tally(), [replace(client) for client in job.clients]
+        self.intake.receive(self._arrivals(job, tally), job.broadcast, tally)
+        accepted, states = set(tally.senders) - set(tally.rejected), {}
+        for client, earlier in zip(job.clients, before, strict=True):
+            if client.index not in accepted:  # these two must stay in step with the server
+                client.control, client.residual = earlier.control, earlier.residual
+            kept = {
+                k: value for k, value in vars(client).items() if k != "index" and value is not None
+            }
+            if kept:
+                states[client.index] = kept
         return Outcome(tally, states)
+
+    def _arrivals(self, job: Job, tally: Tally) -> Iterator[Reply]:
+        bench, broadcast = self.half.bench, job.broadcast
+        for reply in self.half.respond(job.clients, broadcast):
+            down, up = broadcast.nbytes, reply.update.nbytes
+            tally.download_bytes += down
+            tally.upload_bytes += up
+            arrives, seconds = bench.federation.network.deliver(
+                bench.plan, broadcast.round_index, reply.client, down + up
+            )
+            tally.seconds = max(tally.seconds, seconds)
+            if arrives:
+                yield reply
 
 
 @dataclass(frozen=True)
 class SimulatedClients:
     handler: Handler
-    states: dict[int, OptimizerState]  # of the clients that have any
+    states: ClientStates
+    plan: Plan
+    network: Network
 
     def exchange(self, broadcast: Broadcast, cohort: Sequence[int]) -> Tally:
-        clients = [Client(index, self.states.get(index)) for index in cohort]
+        here = [c for c in cohort if not self.network.is_away(self.plan, broadcast.round_index, c)]
+        clients = [Client(index, **self.states.get(index, {})) for index in here]
         with isolated_globals():
             outcome = self.handler(Job(broadcast, clients))
         self.states.update(outcome.states)
+        if len(here) < len(cohort) and self.network.deadline:
+            outcome.tally.seconds = self.network.deadline
         return outcome.tally

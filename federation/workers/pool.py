@@ -25,7 +25,7 @@ class Worker(Protocol):
 class Pool:
     """Gives each worker about as many records. The same job is always dealt in the same way."""
 
-    def __init__(self, workers: Sequence[Worker], work: Callable[[int], int]) -> None:
+    def __init__(self, workers: Sequence[Worker], work: Callable[[int], float]) -> None:
         self._workers, self._work = workers, work
 
     def __call__(self, job: Job) -> Outcome:
@@ -44,7 +44,7 @@ class Pool:
 
     def _deal(self, clients: list[Client]) -> list[list[Client]]:
         hands: list[list[Client]] = [[] for _ in self._workers]
-        loads = [(0, number) for number in range(len(hands))]
+        loads = [(0.0, number) for number in range(len(hands))]
         for client in sorted(clients, key=lambda client: -self._work(client.index)):
             load, lightest = loads[0]
             hands[lightest].append(client)

@@ -23,6 +23,7 @@ from fediod.privacy.settings import Privacy
 
 CANARY_RANGE = (100, 20_000)
 _STRENGTH = 1e6  # in clips, so that any that isn't clipped stands out
+_POOLED_STRENGTH = 20.0  # a trusted server would turn away a sum of stronger ones unread
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,12 +87,12 @@ def audit(
         raise ValueError("confidence is from 0.5 to below 1, sampling_rate up to 1, rounds from 1.")
     clients = canaries if privacy.unit == "client" else clients
     present = SecureRandom(privacy.noise_seed, (-1,)).uniform(canaries) < 0.5
-    positions, pulls = torch.arange(canaries), torch.full((canaries,), _STRENGTH * privacy.clip)
+    strength = _POOLED_STRENGTH if privacy.is_pooled else _STRENGTH
+    positions, pulls = torch.arange(canaries), torch.full((canaries,), strength * privacy.clip)
     uploaded = torch.zeros(canaries, dtype=torch.float64)
 
     def watch(reply: Reply) -> None:
-        assert isinstance(reply.update, Tensor)
-        uploaded[reply.client :: clients] += reply.update[reply.client : canaries : clients].cpu()
+        uploaded[reply.client :: clients] += reply.plain[reply.client : canaries : clients].cpu()
 
     sees_uploads = encryption == "none" and not privacy.is_pooled
     strategy = FederatedStrategy(

@@ -1,0 +1,3 @@
+_target_: fediod.Median
+tolerance: 0.2 # the share of a round's clients that may be faulty
+mixing: nearest # or bucketing, none

@@ -1,0 +1,3 @@
+_target_: fediod.Scaffold
+server_lr: 1.0
+server_momentum: 0.0

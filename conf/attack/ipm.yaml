@@ -1,0 +1,3 @@
+_target_: fediod.InnerProduct
+fraction: 0.2
+scale: 2.0

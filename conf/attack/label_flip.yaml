@@ -1,0 +1,2 @@
+_target_: fediod.LabelFlip
+fraction: 0.2

@@ -1,0 +1,3 @@
+_target_: fediod.Noise
+fraction: 0.2
+scale: 20.0

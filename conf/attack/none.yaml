@@ -1,0 +1,1 @@
+fraction: 0.0 # ignored, so that a grid can vary it

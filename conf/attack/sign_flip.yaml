@@ -1,0 +1,3 @@
+_target_: fediod.SignFlip
+fraction: 0.2
+scale: 4.0

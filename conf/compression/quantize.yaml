@@ -1,0 +1,2 @@
+_target_: fediod.Quantize
+bits: 4

@@ -1,0 +1,2 @@
+_target_: fediod.TopK
+fraction: 0.05

@@ -1,0 +1,5 @@
+defaults:
+  - ideal
+
+name: high_latency
+latency_ms: 150

@@ -1,0 +1,5 @@
+defaults:
+  - ideal
+
+name: moderate
+latency_ms: 50
