@@ -98,12 +98,11 @@ def run_folders(out: Path) -> list[Path]:
 
 def _read_run(folder: Path) -> Run:
     summary = json.loads((folder / "summary.json").read_text())
-    rows = csv.DictReader((folder / "metrics.csv").read_text().splitlines())
-    first_round = next(float(row["seconds"]) for row in rows if row["seconds"])
-    training_began = (folder / "config.yaml").stat().st_mtime  # written just before round 1
+    last_round_end = (folder / "checkpoints" / "last.ckpt").stat().st_mtime
+    first_round_end = last_round_end - (summary["rounds"] - 1) * summary["seconds_per_round"]
     test = summary["test"]
     score = test["accuracy"] if "accuracy" in test else test["map50"]
-    return Run(training_began + first_round, summary["seconds_per_round"], score)
+    return Run(first_round_end, summary["seconds_per_round"], score)
 
 
 def _timed_run(round_ends: list[float], score: float) -> Run:

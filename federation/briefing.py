@@ -55,11 +55,12 @@ def _against(federation: Federation, planned: Guarantee) -> str:
     if planned.trust != federation.privacy.trust:
         return f"under the {planned.trust} trust of the run that trained the starting weights"
     if planned.trust == "central":
-        return "against anyone but the server, which is trusted"
+        trusted = "the server and the key holder" if federation.is_encrypted else "the server"
+        return f"against anyone but {trusted}, whom the clients trust"
     if planned.trust == "distributed":
         return (
-            f"against the server together with up to {federation.privacy.colluders} of the "
-            "clients, as long as the key holder keeps its key to itself and never sees an upload"
+            f"against a server that follows the protocol, together with up to {planned.colluders} "
+            "of the clients, as long as it doesn't collude with the key holder"
         )
     return "even against the server and the other clients"
 

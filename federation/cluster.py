@@ -27,20 +27,23 @@ class Cluster:
         self._ranks: list[Rank] = []
 
     def open(self, sites: Sites, module: LightningModule) -> Handler:
-        """At rank 0: start the workers, and give the other ranks the weights that never travel."""
+        """At rank 0: start this rank's workers, and meet the other ranks."""
         self._pool = sites.pool(self.devices, self._size)  # forks must hold no rank's connection
-        for channel in connect(self._environment):
-            start = (_terms(sites), sites.earlier_releases, module.state_dict())
-            channel.send_bytes(pack(start))
-            self._ranks.append(Rank(channel))
+        self._ranks = self._greet(sites, module)
         return Pool([Here(self._pool), *self._ranks], sites.plan.work)
 
     def serve(self, sites: Sites, module: LightningModule) -> None:
         """At any other rank: run clients until the fit ends, and then take its result."""
         (channel,) = connect(self._environment)
-        terms, sites.earlier_releases, weights = unpack(channel.recv_bytes())
+        terms, sample, sites.earlier_releases, weights = unpack(channel.recv_bytes())
         if terms != _terms(sites):
-            raise ValueError("This rank has other data or options than rank 0.")
+            raise ValueError("This rank has other options, or another partition, than rank 0.")
+        own = sites.sample()
+        if len(own) != len(sample) or not own.allclose(sample, 0.01, 1e-4, equal_nan=True):
+            raise ValueError(
+                "This rank has other records than rank 0, so one could be trained on twice and "
+                "charged once. Seed any random split, and give every rank the same files."
+            )
         module.load_state_dict(weights)
         with closing(sites.pool(self.devices, self._size)) as pool:
             serve(channel, pool)
@@ -48,14 +51,24 @@ class Cluster:
         module.load_state_dict(weights)
         record_spend(module, spent)
 
-    def close(self, result: LightningModule | None) -> None:
-        """Stop the workers. `result` is None if the fit has failed."""
+    def close(self) -> None:
         if self._pool is not None:
             self._pool.close()
-        if result is not None:
-            for rank in self._ranks:
-                rank.dismiss(pack((result.state_dict(), recorded_spend(result))))
-        self._pool, self._ranks = None, []
+        self._pool = None
+
+    def dismiss_ranks(self, sites: Sites, module: LightningModule) -> None:
+        """At rank 0, after a good end. A resumed fit may have had no round left to meet them in."""
+        for rank in self._ranks or self._greet(sites, module):
+            rank.dismiss(pack((module.state_dict(), recorded_spend(module))))
+        self._ranks = []
+
+    def _greet(self, sites: Sites, module: LightningModule) -> list[Rank]:
+        """Each rank gets what it must agree with, and the weights that rounds don't carry."""
+        channels = connect(self._environment)
+        for channel in channels:
+            start = (_terms(sites), sites.sample(), sites.earlier_releases, module.state_dict())
+            channel.send_bytes(pack(start))
+        return [Rank(channel) for channel in channels]
 
 
 def _terms(sites: Sites) -> dict[str, Any]:

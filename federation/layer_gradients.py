@@ -32,14 +32,21 @@ class LayerGradients:
 
     def __init__(self, module: nn.Module) -> None:
         self._weights = [weight for weight in module.parameters() if weight.requires_grad]
-        self._calls: list[_Call] = []
+        calls: list[_Call] = []
+        self._calls = calls
         self.values_per_record = 1  # in the last block
-        for layer in module.modules():
+
+        def note(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+            if output.requires_grad and layer in watched:  # and not Opacus's copy of it
+                calls.append(_Call(layer, [x.detach() for x in inputs], get_gradient_edge(output)))
+
+        watched = set(module.modules())
+        for layer in watched:
             if any(weight.requires_grad for weight in layer.parameters(recurse=False)):
-                layer.register_forward_hook(self._note)
+                layer.register_forward_hook(note)
 
     def __call__(self, mean_loss: Tensor, records: int) -> Block:
-        calls, self._calls = self._calls, []
+        calls = self._calls
         outputs = [call.output for call in calls]
         backprops = list(torch.autograd.grad(mean_loss * records, outputs, allow_unused=True))
         found, values = defaultdict(list), 0
@@ -54,12 +61,6 @@ class LayerGradients:
         values += sum(part.numel() for part in block if isinstance(part, Tensor))
         self.values_per_record = max(values // records, 1)
         return block
-
-    def _note(self, layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        if output.requires_grad:
-            self._calls.append(
-                _Call(layer, [x.detach() for x in inputs], get_gradient_edge(output))
-            )
 
 
 def as_rows(gradients: Tensor | None, weight: Tensor, records: int) -> Tensor:

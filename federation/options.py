@@ -12,6 +12,7 @@ from fediod.federation.compression import Compression
 from fediod.federation.messages import Reply
 from fediod.federation.network import Network
 from fediod.federation.shards import Partition
+from fediod.privacy.encryption import MOST_SUMMANDS
 from fediod.privacy.settings import Privacy
 
 
@@ -87,6 +88,11 @@ class Federation:
                 f"Of {size} clients a round, {privacy.dropouts} may drop out and "
                 f"{privacy.colluders} collude, which leaves no secret noise. Add clients, or use "
                 "privacy.trust=local."
+            )
+        if self.is_encrypted and size > MOST_SUMMANDS:
+            raise ValueError(
+                f"An encrypted sum is exact for up to {MOST_SUMMANDS:,} clients a round, not "
+                f"{size:,}. Lower federation.fraction."
             )
         if size < self.quorum and self.aggregator is not None:
             raise ValueError(

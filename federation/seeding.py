@@ -30,6 +30,12 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+def python_generators() -> object:
+    """The state of Python's generator and of NumPy's, to compare with a later one."""
+    _, words, *position = np.random.get_state()
+    return random.getstate(), bytes(np.asarray(words)), position
+
+
 def isolated_globals() -> AbstractContextManager[None]:
     """Put them back afterwards, so that nothing of a client's lingers in them."""
     return isolate_rng(include_cuda=torch.cuda.is_initialized())

@@ -62,16 +62,24 @@ class Simulation:
             )
         if restored is not None:
             self._state = ServerState(NoiseLevel(**restored["level"]), restored["control"])
-            self._record_spend()
+            record_spend(self._module, self.spend)
 
-    @cached_property
-    def planned(self) -> Guarantee | None:
-        """The spend at the end of the fit."""
-        return self._ledger.planned() if self._ledger else self._spent()
+    @property
+    def spend(self) -> Guarantee | None:
+        """What the weights carry at any point of the fit: its whole budget.
+
+        When a fit is stopped, and which checkpoint is picked, can depend on the data.
+        """
+        if self._ledger is not None:
+            adapted = self._privacy.adapts_noise and self._ledger.turns
+            return self._ledger.spent() if adapted else self._ledger.planned
+        if self._privacy.public_data:
+            return self._inherited
+        return Guarantee(mechanism=self._privacy.name)
 
     def sentence(self) -> str:
         rounds, assumed = self._plan.rounds, self._start_is_assumed_public
-        return guarantee_sentence(self._federation, self.planned, rounds, assumed)
+        return guarantee_sentence(self._federation, self.spend, rounds, assumed)
 
     def warning(self) -> str | None:
         if self._ledger is None or self._sites.release is None:
@@ -88,9 +96,9 @@ class Simulation:
             with sealed(self._module, layout) if self._ledger else nullcontext():
                 metrics = self._server.run_round(index, logged, random)
         finally:
-            spent = self._record_spend()
-        if metrics is not None and spent is not None and spent.epsilon is not None:
-            metrics["epsilon"] = spent.epsilon
+            record_spend(self._module, self.spend)
+        if metrics and self._ledger and (epsilon := self._ledger.spent().epsilon) is not None:
+            metrics["epsilon"] = epsilon
         return metrics
 
     def state_dict(self) -> dict[str, Any]:
@@ -142,17 +150,6 @@ class Simulation:
                 "checkpoint is unknown, so it can't resume."
             )
         return Ledger(path, Budget(self._privacy, self._plan.exposure(), self._inherited))
-
-    def _spent(self) -> Guarantee | None:
-        if self._ledger is not None:
-            return self._ledger.spent()
-        if self._privacy.public_data:
-            return self._inherited
-        return Guarantee(mechanism=self._privacy.name)
-
-    def _record_spend(self) -> Guarantee | None:
-        record_spend(self._module, spent := self._spent())
-        return spent
 
     def _clients(self) -> Clients:
         plan, attack = self._plan, self._federation.attack

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import torch
 from lightning import Trainer
+from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from fediod.federation.algorithms import Scaffold
@@ -20,11 +21,13 @@ from fediod.federation.per_record import PerRecord
 from fediod.federation.plan import Plan
 from fediod.federation.records import Records
 from fediod.federation.replica import ClientTrainer, Replica
+from fediod.federation.seeding import isolated_globals
 from fediod.federation.server_module import restore_module
 from fediod.federation.shards import Shards
 from fediod.federation.workers.cores import core_workers
 from fediod.federation.workers.jobs import Runner
 from fediod.federation.workers.pool import OnDevice, Pool
+from fediod.privacy.encryption import GRID
 from fediod.privacy.mechanism import Mechanism
 from fediod.privacy.noised_sum import NoisedSum
 from fediod.privacy.schedules import AdaptiveClip
@@ -68,6 +71,7 @@ class Sites:
             size=self.layout.size,
             shares=self.federation.noise_shares,
             vote_share=schedule.share if isinstance(schedule, AdaptiveClip) else 0,
+            grid=GRID if self.federation.is_encrypted else 0,
         )
 
     @cached_property
@@ -81,6 +85,14 @@ class Sites:
             compression=federation.compression,
             holds_all=federation.reads_replies,
         )
+
+    def sample(self) -> torch.Tensor:
+        """Means of a few records, by which two ranks can tell that they have the same data."""
+        spread = np.linspace(0, len(self._records) - 1, 16).astype(int)
+        with isolated_globals():
+            records = [self._records.fetch(index, [0]) for index in spread[:, None]]
+        tensors = (leaf for leaf in tree_leaves(records) if isinstance(leaf, torch.Tensor))
+        return torch.stack([tensor.double().mean() for tensor in tensors])
 
     def pool(self, devices: Sequence[torch.device], ranks: int) -> Pool:
         """This rank's workers: one for each GPU, or else for each core."""

@@ -20,6 +20,7 @@ from fediod.federation.deferred_linear import DeferredLinear, History, pays_off
 from fediod.federation.local_optimizer import LocalOptimizer
 from fediod.federation.messages import Broadcast
 from fediod.federation.replica import DATA_HOOKS, Replica
+from fediod.federation.seeding import python_generators
 
 _STACK_VALUES = {"cpu": 2**22, "accelerator": 2**27}
 
@@ -32,7 +33,7 @@ def takes_plain_steps(bench: Workbench, optimizer: LocalOptimizer) -> bool:
         type(sgd) is torch.optim.SGD
         and not any(group[extra] for group in sgd.param_groups for extra in extras)
         and not (optimizer.has_memory or optimizer.correction)
-        and not bench.replica.trainer.gradient_clip_val
+        and not (bench.replica.trainer.gradient_clip_val or bench.replica.changes_batches)
         and not any(is_overridden(h, module) for h in (*DATA_HOOKS, "on_before_optimizer_step"))
         and list(bench.layout.shapes) == bench.layout.parameter_names
     )
@@ -93,7 +94,10 @@ class Stack(nn.Module):
         histories = {name: layer.so_far(size) for name, layer in self._deferred.items()}
         step = partial(self._one_clients_step, number=number)
         run = vmap(step) if len(self._clients) > 1 else partial(_unbatched, step)
+        before = python_generators()
         losses, inputs, logged = run(self._own, histories, batch)
+        if len(self._clients) > 1 and python_generators() != before:  # vmap sees only torch's
+            raise NotImplementedError("The clients would share their random numbers.")
         self._logged.append(logged)
 
         taps = {name: history.tap for name, history in histories.items()}

@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.plugins.environments import ClusterEnvironment
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from lightning.pytorch.trainer.states import TrainerFn
 from tqdm import tqdm
@@ -111,6 +113,9 @@ class FederatedStrategy(SingleDeviceStrategy):
             ledger_path=Path(ledger_path) if ledger_path else None,
             on_reply=on_reply,
         )
+        self.cluster_environment: ClusterEnvironment | None = None
+        self.parallel_devices: list[torch.device] = []
+        self.round_seconds: list[float] = []
         self._cluster: Cluster | None = None
         self._sites: Sites | None = None
         self._simulation: Simulation | None = None  # at rank 0
@@ -131,10 +136,13 @@ class FederatedStrategy(SingleDeviceStrategy):
         assert self.lightning_module is not None
         return self.lightning_module
 
-    def setup(self, trainer: Trainer) -> None:
-        connector: Any = trainer._accelerator_connector
-        self._cluster = Cluster(connector.cluster_environment, connector._parallel_devices)
+    def set_world_ranks(self) -> None:
+        """The Trainer calls this once it has set `cluster_environment` and `parallel_devices`."""
+        assert self.cluster_environment is not None
+        self._cluster = Cluster(self.cluster_environment, self.parallel_devices)
         self._root_device = self._cluster.devices[0]
+
+    def setup(self, trainer: Trainer) -> None:
         fitting = trainer.state.fn == TrainerFn.FITTING
         if fitting:
             check_supported(self._module, trainer)
@@ -173,9 +181,9 @@ class FederatedStrategy(SingleDeviceStrategy):
         )
 
     def training_step(self, *args: Any, **kwargs: Any) -> None:
+        assert self._cluster is not None
+        assert self._sites is not None
         if self._simulation is None:
-            assert self._cluster is not None
-            assert self._sites is not None
             self._cluster.serve(self._sites, self._module)
             self._module.trainer.should_stop = True
             return
@@ -186,15 +194,16 @@ class FederatedStrategy(SingleDeviceStrategy):
             tqdm.write(f"Stopped after round {index}: another would overspend the privacy budget.")
             trainer.should_stop = True
             return
-        metrics |= {"round": float(index + 1), "seconds": time.perf_counter() - started}
-        self._module.log_dict(metrics, batch_size=1)
+        self.round_seconds.append(time.perf_counter() - started)
+        if not self._sites.plan.has_secret_cohorts:  # a round's length tells who took part
+            metrics["seconds"] = self.round_seconds[-1]
+        self._module.log_dict(metrics | {"round": float(index + 1)}, batch_size=1)
 
     def save_checkpoint(self, checkpoint: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         spent = self.guarantee
         if self._simulation is not None:
             checkpoint["federation"] = self._simulation.state_dict()
-            # The whole fit's spend: which checkpoint gets picked can depend on later rounds.
-            spent = self._simulation.planned
+            spent = self._simulation.spend
         checkpoint["privacy_spent"] = spent and spent.to_dict()
         if self.federation.privacy.is_sound:  # a datamodule's arguments and state may be its data
             datamodule = getattr(self._module.trainer, "datamodule", None)
@@ -219,7 +228,9 @@ class FederatedStrategy(SingleDeviceStrategy):
 
     def _end_fit(self, finished: bool) -> None:
         if self._cluster is not None:
-            self._cluster.close(self._module if finished else None)
+            self._cluster.close()
+            if finished and self._is_global_model and self._sites and self._cluster.is_server:
+                self._cluster.dismiss_ranks(self._sites, self._module)
         if self._is_global_model:
             keep_step_count(self._module.trainer)
             restore_module(self._module)

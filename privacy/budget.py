@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 from fediod.privacy import renyi
 from fediod.privacy.accounting import Accountant, Release
@@ -74,6 +75,7 @@ class Budget:
             delta=privacy.delta,
             unit=privacy.unit,
             trust=privacy.trust,
+            colluders=privacy.colluders if privacy.is_distributed else None,
             releases=(*self.earlier, *own),
             repeatable_noise=privacy.noise_seed is not None,
             partition=self.exposure.partition if privacy.per_client else None,
@@ -81,9 +83,11 @@ class Budget:
         )
         if inherited is None:
             return spent
+        tolerated = {spent.colluders, inherited.colluders} - {None}
         return replace(
             spent,
             trust=max(privacy.trust, inherited.trust or privacy.trust, key=TRUST_MODELS.index),
+            colluders=min(cast(set[int], tolerated), default=None),
             repeatable_noise=spent.repeatable_noise or inherited.repeatable_noise,
         )
 

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
+_RUN = 1024  # summed in one run, millions of float32 values come out too small by percents
+
 
 class Outer(NamedTuple):
     """Rows that are outer products, as a linear layer's gradients are. They are never formed."""
@@ -35,6 +37,9 @@ def clipped_sum(block: Block, bound: float, norm: float) -> tuple[Tensor, Tensor
 def _lengths(part: Tensor | Outer, norm: float) -> Tensor:
     if isinstance(part, Outer):
         return _lengths(part.left, norm) * _lengths(part.right, norm)
+    if (whole := part.shape[1] // _RUN * _RUN) > _RUN:
+        runs = vector_norm(part[:, :whole].unflatten(1, (-1, _RUN)), norm, dim=2)
+        return _lengths(torch.cat([runs, part[:, whole:]], dim=1), norm)
     lengths: Tensor = vector_norm(part, norm, dim=1)
     return lengths
 

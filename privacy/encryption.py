@@ -6,8 +6,10 @@ approximate one would let the server, which has the ciphertext, solve for the se
 Micciancio, EUROCRYPT 2021).
 """
 
+import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from types import ModuleType
 from typing import Any, Self
 
@@ -15,6 +17,7 @@ import torch
 from torch import Tensor
 
 GRID = 2.0**-20
+MOST_SUMMANDS = 3000  # the scheme's error then reaches half of what rounding removes
 LARGEST_SUM = 2.0**18  # sums wrap around at twice this
 _RING = 4096
 _MODULI = [60, 49]  # 109 bits, the most that gives 128-bit security in this ring
@@ -61,13 +64,16 @@ class PublicKey:
                 f"An update exceeds {limit:g} or isn't finite, so the encrypted sum of "
                 f"{self.summands} could overflow. Lower the learning rate, or the noise."
             )
-        context, pack = _load_context(self.serialised), _tenseal().ckks_vector
+        context, pack = _context_loader(os.getpid())(self.serialised), _tenseal().ckks_vector
         chunks = _to_grid(values.double()).split(_CHUNK)
         return Ciphertext(tuple(pack(context, [*c.tolist(), 1.0]).serialize() for c in chunks))
 
 
 class KeyHolder:
-    """A party apart from the server. It decrypts one sum a round, of `quorum` updates or more."""
+    """A party apart from the server. It decrypts one sum a round, of `quorum` updates or more.
+
+    That catches a server's mistakes, not its malice: anyone with the public key can pad a sum.
+    """
 
     def __init__(self, quorum: int, summands: int) -> None:
         self._context, self._quorum = _new_context(), quorum
@@ -101,16 +107,17 @@ def _new_context() -> Any:
     return context
 
 
-@lru_cache(maxsize=1)
+@cache
 def _keyless_context() -> Any:
     context = _new_context()
     context.make_context_public()
     return context
 
 
-@lru_cache(maxsize=1)
-def _load_context(serialised: bytes) -> Any:
-    return _tenseal().context_from(serialised, n_threads=1)
+@cache
+def _context_loader(process: int) -> Callable[[bytes], Any]:
+    """One for each process: a fork that dropped its parent's context would wait for its thread."""
+    return lru_cache(maxsize=1)(lambda key: _tenseal().context_from(key, n_threads=1))
 
 
 def _tenseal() -> ModuleType:

@@ -21,6 +21,7 @@ class Guarantee:
     delta: float | None = None
     unit: str | None = None
     trust: str | None = None
+    colluders: int | None = None  # under distributed trust
     releases: tuple[Release, ...] = ()
     repeatable_noise: bool = False
     partition: str | None = None

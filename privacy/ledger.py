@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +63,7 @@ class Ledger:
         taken = {noise: int(turns[worst]) for noise, turns in self.turns.items() if turns[worst]}
         return self.budget.guarantee(taken)
 
+    @cached_property
     def planned(self) -> Guarantee:
         """The guarantee at the end of the run."""
         return self.budget.guarantee({self.budget.even_multiplier: self.budget.exposure.turns})

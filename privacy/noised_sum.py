@@ -22,12 +22,14 @@ class NoisedSum:
         vote_share: If above 0, the sum has one more coordinate: each contribution's vote of
             plus or minus the clip, for whether it fitted. The vote takes this share of the norm's
             p-th power, so that both together are one release.
+        grid: The step, in clips, to which a client's part is rounded on its way to the server.
     """
 
     mechanism: Mechanism
     size: int
     shares: int | None = 1
     vote_share: float = 0.0
+    grid: float = 0.0
 
     @property
     def length(self) -> int:
@@ -50,7 +52,9 @@ class NoisedSum:
         """The sum of the clients' parts, with the server's part of the noise."""
         if self.shares is not None:
             return total
-        return self._noised(total, self.mechanism.sample(self.length, random), level)
+        # Rounding before the noise can add a step to each coordinate of a contribution.
+        sensitivity = 1 + self.grid * self.length ** (1 / self.mechanism.norm)
+        return self._noised(total, sensitivity * self.mechanism.sample(self.length, random), level)
 
     def _clipped(self, block: Block, clip: float) -> Tensor:
         total, lengths = clipped_sum(block, clip, self.mechanism.norm)

@@ -110,21 +110,13 @@ def test_their_state_and_the_residuals_resume(algorithm):
 
 
 def test_the_baselines_come_from_the_same_command(cli):
-    def first_round(*arguments):
+    def first_round(baseline="null"):
         job = (*SPIRALS, "privacy=none", "federation.clients=4", "federation.local_steps=2")
-        assert (
-            cli(
-                "train", *job, *arguments, out := f"out=r{len(arguments) and arguments[0][-4:]}"
-            ).code
-            == 0
-        )
-        return read_metrics(Path(out[4:], "metrics.csv"))[1]
+        assert cli("train", *job, f"federation.baseline={baseline}", f"out=r{baseline}").code == 0
+        return read_metrics(Path(f"r{baseline}", "metrics.csv"))[1]
 
     federated = first_round()
-    central, parallel, alone = (
-        first_round(f"federation.baseline={name}")
-        for name in ("centralised", "data_parallel", "alone")
-    )
+    central, parallel, alone = map(first_round, ("centralised", "data_parallel", "alone"))
     assert 4 * central["upload_mb"] == pytest.approx(federated["upload_mb"])
     assert alone["upload_mb"] == central["upload_mb"]
     clocks = [run["simulated_seconds"] for run in (parallel, alone, central)]

@@ -8,7 +8,6 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from labelled import BOX, FORMATS, fill, label_text, photo, put
 from PIL import Image
 from torch.utils.data import Subset
 
@@ -16,6 +15,7 @@ from fediod import Detector, FolderData, load_model
 from fediod.datamodules.detection import collate_detections, load_example
 from fediod.datamodules.partition import Natural
 from fediod.lightning_modules.detector.class_outputs import fit_class_outputs
+from labelled import BOX, FORMATS, fill, label_text, photo, put
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

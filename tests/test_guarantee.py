@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from lightning import LightningDataModule, Trainer, seed_everything
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from scipy import stats
 from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset
@@ -42,10 +42,11 @@ def test_all_zero_data_releases_exactly_the_noise_that_is_reported(name, law, un
     assert stats.kstest(probe.released, law(scale=scale).cdf).pvalue > 1e-3
 
 
-def test_every_client_and_round_has_noise_of_its_own():
-    probe, privacy = Probe(20_000), Privacy(unit="client", noise_seed=0)
+@pytest.mark.parametrize(("trust", "noises"), [("local", 4), ("central", 1)])
+def test_every_client_and_round_has_noise_of_its_own(trust, noises):
+    probe, privacy = Probe(20_000), Privacy(unit="client", trust=trust, noise_seed=0)
     fit(probe, torch.zeros(4, 20_000), privacy=privacy, clients=4, rounds=9)
-    expected = probe.privacy_spent.releases[0].noise_multiplier * (9 / 4) ** 0.5
+    expected = probe.privacy_spent.releases[0].noise_multiplier * (9 * noises) ** 0.5 / 4
     assert float(probe.released.std()) == pytest.approx(expected, rel=0.03)
 
 
@@ -98,15 +99,16 @@ def test_a_clients_whole_update_is_clipped(value, length):
     assert float(update.norm()) == pytest.approx(length)
 
 
-def test_sampling_is_poisson_and_secret_and_the_divisor_is_the_expected_count():
+@pytest.mark.parametrize("steps", [1, 2])
+def test_sampling_is_poisson_and_secret_and_the_divisor_is_the_expected_count(steps):
     def drawn():
         seed_everything(0)
-        return released(torch.eye(40), Privacy(Silent()), batch=10, local_steps=1) * 10
+        return released(torch.eye(40), Privacy(Silent()), batch=10, local_steps=steps) * 10
 
     draws = torch.stack([drawn() for _ in range(12)])
-    assert set(draws.flatten().round(decimals=4).tolist()) == {0, 1}
+    assert set(draws.flatten().round(decimals=4).tolist()) == set(range(steps + 1))
     assert len(set(draws.sum(1).round().tolist())) > 1
-    assert 0.13 < draws.mean() < 0.37
+    assert 0.13 < draws.mean() / steps < 0.37
 
 
 def test_an_empty_batch_is_a_noise_only_step_and_is_charged():
@@ -123,16 +125,17 @@ def test_an_empty_batch_is_a_noise_only_step_and_is_charged():
 
 
 @units
-def test_seed_does_not_repeat_the_noise_and_noise_seed_does(unit, capsys):
+@pytest.mark.parametrize("trust", ["local", "central"])
+def test_seed_does_not_repeat_the_noise_and_noise_seed_does(unit, trust, capsys):
     def twice(privacy):
         seed_everything(0)
         first = released(torch.eye(3), privacy)
         seed_everything(0)
         return first.equal(released(torch.eye(3), privacy))
 
-    assert not twice(Privacy(unit=unit))
+    assert not twice(Privacy(unit=unit, trust=trust))
     assert "noise_seed" not in capsys.readouterr().out
-    assert twice(Privacy(unit=unit, noise_seed=0))
+    assert twice(Privacy(unit=unit, trust=trust, noise_seed=0))
     assert "Whoever knows noise_seed can remove the noise" in capsys.readouterr().out
 
 
@@ -344,16 +347,65 @@ def test_repeated_records_are_refused():
         fit(Net(), (data := blobs()) + Subset(data, [7]), privacy="gaussian")
 
 
-def test_one_clients_data_does_not_linger_into_the_next_ones_update():
-    class Remembering(Probe):
-        remembered = 0
+class Remembering(Probe):
+    remembered = 0
 
-        def training_step(self, batch, batch_idx):
-            self.remembered = self.remembered + batch[0]
-            return self.layer(self.remembered).mean()
+    def training_step(self, batch, batch_idx):
+        self.remembered = self.remembered + batch[0]
+        return self.layer(self.remembered).mean()
 
-    privacy = Privacy(Silent(), unit="client")
-    assert released(torch.eye(2), privacy, Remembering, clients=2).tolist() == [0.5, 0.5]
+
+class RememberingInAHook(Probe):
+    remembered = 0
+
+    def on_after_batch_transfer(self, batch, dataloader_idx):
+        self.remembered = self.remembered + batch[0]
+        return [self.remembered]
+
+
+class RememberingInABuffer(Probe):
+    independent_records = True
+
+    def __init__(self, size):
+        super().__init__(size)
+        self.register_buffer("remembered", torch.zeros(1, size))
+
+    def training_step(self, batch, batch_idx):
+        return self.layer(self.remembered.add_(batch[0])).mean()
+
+
+@pytest.mark.parametrize("module", [Remembering, RememberingInAHook, RememberingInABuffer])
+@pytest.mark.parametrize("unstacked", [{}, {"gradient_clip_val": 9}])
+def test_one_clients_data_does_not_linger_into_the_next_ones_update(module, unstacked):
+    privacy, options = Privacy(Silent(), unit="client"), {"workers": 1, "trainer": unstacked}
+    assert released(torch.eye(2), privacy, module, clients=2, **options).tolist() == [0.5, 0.5]
+
+
+@units
+def test_batch_norm_trains_on_the_statistics_that_it_came_with(unit):
+    privacy, net, by_hand = Privacy(Silent(), unit=unit, clip=100), Net(True), Net(True).eval()
+    fit(net, privacy=privacy, batch=120)
+    Trainer(max_epochs=1, **QUIET).fit(by_hand, DataLoader(blobs(), 120))
+    assert (weights(net) != weights(Net(True))).all()  # the norm layer's own weights train too
+    torch.testing.assert_close(weights(net), weights(by_hand))
+
+
+def test_a_fit_that_stops_early_carries_its_whole_budget():
+    stop = EarlyStopping("val_accuracy", min_delta=1, patience=1)
+    trainer = fit(
+        net := Net(), privacy=Privacy(), rounds=30, val=blobs(), trainer={"callbacks": [stop]}
+    )
+    assert trainer.callback_metrics["epsilon"] < 1 < 2.95 < net.privacy_spent.epsilon
+
+
+def test_empty_batches_of_ragged_records_are_noise_only_steps():
+    ragged = [(torch.ones(3), torch.zeros(index % 3, 6)) for index in range(300)]
+    loader = DataLoader(ragged, 1, collate_fn=lambda batch: [torch.stack([x for x, _ in batch])])
+    replies, privacy = [], Privacy(Silent(), noise_seed=0)
+    options = {"rounds": 12, "local_steps": 1, "on_reply": replies.append}
+    fit(probe := Probe(3), loader, privacy=privacy, **options)
+    assert 0 < sum(not reply.update.any() for reply in replies) < 12
+    assert probe.privacy_spent.releases[0].count == 12
 
 
 def test_a_random_optimiser_step_does_not_reveal_who_was_drawn():

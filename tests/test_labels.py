@@ -10,6 +10,13 @@ import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from PIL import Image, ImageOps
+
+from fediod.datamodules.images import Header, read_header, read_image, read_reduced
+from fediod.datamodules.labels import dota, names, yolo
+from fediod.datamodules.labels.boxes import read_boxes
+from fediod.rotated_boxes.convert import from_corners
+from fediod.rotated_boxes.overlap import iou
 from labelled import (
     BOX,
     FORMATS,
@@ -23,13 +30,6 @@ from labelled import (
     tags,
     xml,
 )
-from PIL import Image, ImageOps
-
-from fediod.datamodules.images import Header, read_header, read_image, read_reduced
-from fediod.datamodules.labels import dota, names, yolo
-from fediod.datamodules.labels.boxes import read_boxes
-from fediod.rotated_boxes.convert import from_corners
-from fediod.rotated_boxes.overlap import iou
 
 PLAIN = Header(SIZE, orientation=1, is_jpeg=False)
 LINE = "10 10 50 10 50 20 10 20"

@@ -16,7 +16,7 @@ from scipy import stats
 from fediod import Privacy, SecureRandom, check_mechanism
 from fediod.privacy.accounting import Accountant, Release
 from fediod.privacy.budget import Budget, Exposure
-from fediod.privacy.clipping import clipped_sum
+from fediod.privacy.clipping import Outer, clipped_sum
 from fediod.privacy.gaussian import Gaussian
 from fediod.privacy.laplace import Laplace
 from fediod.privacy.ledger import Ledger
@@ -55,6 +55,21 @@ def test_no_contribution_escapes_the_bound(values, norm, bound):
         assert not clipped.any()
     elif row.double().norm(norm) <= bound:
         assert clipped.tolist() == pytest.approx(values, rel=1e-6)
+
+
+@pytest.mark.parametrize("norm", [1, 2])
+def test_outer_products_are_clipped_as_the_rows_that_they_stand_for(norm):
+    left, right, bias = 3 * torch.randn(6, 4), torch.randn(6, 5), torch.randn(6, 2)
+    left[0, 0], right[1, 1], left[2] = torch.nan, torch.inf, left[2] / 100
+    rows = torch.cat([torch.einsum("no,ni->noi", left, right).flatten(1), bias], dim=1)[2:]
+    expected = (5 / rows.norm(norm, dim=1)).clamp_max(1) @ rows
+    torch.testing.assert_close(clipped_sum([Outer(left, right), bias], 5, norm)[0], expected)
+
+
+@pytest.mark.parametrize("norm", [1, 2])
+def test_a_long_row_is_clipped_to_the_bound_despite_float32(norm):
+    clipped, _ = clipped_sum([torch.full((1, 11_000_001), 0.1)], 1, norm)
+    assert float(clipped.double().norm(norm)) == pytest.approx(1, abs=2e-5)
 
 
 @pytest.mark.parametrize(

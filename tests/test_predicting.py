@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from labelled import photo, put
 from PIL import Image
 
 from fediod import FolderData, SyntheticData, load_model, save_model
@@ -16,6 +15,7 @@ from fediod.privacy.guarantee import Guarantee
 from fediod.privacy.provenance import record_spend
 from fediod.rotated_boxes.convert import from_corners, to_corners
 from fediod.rotated_boxes.overlap import iou
+from labelled import photo, put
 
 
 def scene(index):

@@ -83,7 +83,7 @@ def test_a_full_disk_at_any_write_loses_nothing(cli, summary, monkeypatch):
 def interrupted(cli):
     """A run with fresh noise that died in its second round, after that round was charged."""
     assert "cosmic ray" in cli("train", *SPIRALS, FAIL_ONCE, "out=run").err
-    assert json.loads(Path("run/ledger.json").read_text())["turns_taken"] == [2] * 5
+    assert list(json.loads(Path("run/ledger.json").read_text())["turns"].values()) == [[2] * 5]
 
 
 @pytest.mark.usefixtures("interrupted")

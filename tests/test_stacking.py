@@ -1,5 +1,6 @@
 """Stacked clients against the plain loop."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -18,9 +19,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:The noise will drown")
 class Wide(LightningModule):
     """Its first two layers are wide enough to defer."""
 
-    def __init__(self, middle=None, penalty=0, **options):
+    def __init__(self, middle=None, quirk=None, **options):
         super().__init__()
-        self.penalty, self.options = penalty, options
+        self.quirk, self.options = quirk, options
         torch.manual_seed(0)
         self.first, self.second = nn.Linear(64, 48), nn.Linear(48, 48, bias=False)
         self.middle, self.last = middle() if middle else nn.LayerNorm(48), nn.Linear(48, 3)
@@ -28,11 +29,13 @@ class Wide(LightningModule):
 
     def training_step(self, batch, batch_idx):
         hidden = self.middle(self.first(batch[0]).relu())
-        if self.penalty == "twice":
+        if self.quirk == "numpy":
+            hidden = hidden * np.random.rand()
+        if self.quirk == "twice":
             hidden = self.second(hidden)
         loss = F.cross_entropy(self.last(self.second(hidden).tanh()) * self.unoptimised, batch[1])
         self.log_dict({"loss": loss, "constant": 2.0})
-        return loss + (self.first.weight.square().mean() if self.penalty == "weights" else 0)
+        return loss + (self.first.weight.square().mean() if self.quirk == "weights" else 0)
 
     def configure_optimizers(self):
         slow = [*self.second.parameters(), *self.middle.parameters(), *self.unused.parameters()]
@@ -80,8 +83,9 @@ def trained(module, points=None, **options):
         ({"middle": convolution}, {}, {1}),
         ({"middle": nn.Dropout}, {}, {1}),
         ({"middle": lambda: nn.BatchNorm1d(48)}, {}, set()),
-        ({"penalty": "weights"}, {}, set()),
-        ({"penalty": "twice"}, {}, set()),
+        ({"quirk": "numpy"}, {}, {1}),
+        ({"quirk": "weights"}, {}, set()),
+        ({"quirk": "twice"}, {}, set()),
         ({"momentum": 0.5}, {}, set()),
         ({"weight_decay": 0.1}, {}, set()),
         ({}, {"trainer": {"gradient_clip_val": 0.1}}, set()),

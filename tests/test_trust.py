@@ -7,7 +7,8 @@ import torch
 from lightning.pytorch.callbacks import LambdaCallback
 from scipy import stats
 
-from fediod import Privacy, Shares, check_mechanism
+from fediod import Privacy, SecureRandom, Shares, check_mechanism
+from fediod.federation.tally import Tally
 from fediod.federation.workers.jobs import SimulatedClients
 from fediod.privacy.encryption import GRID, LARGEST_SUM, Ciphertext, KeyHolder
 from fediod.privacy.gaussian import Gaussian
@@ -73,42 +74,60 @@ def test_one_step_at_the_server_is_the_modules_own_optimiser(trust, encryption):
 
 
 def test_a_trusted_server_samples_clients_in_secret_and_is_credited_for_it():
-    traffic, draws = set(), []
-    note = LambdaCallback(
-        on_train_epoch_end=lambda t, _: traffic.add(float(t.callback_metrics["upload_mb"]))
-    )
-    privacy = Privacy(Silent(), unit="client", trust="central")
-    for _ in range(10):
-        probe = Probe(40)
-        fit(
-            probe,
-            torch.eye(40),
-            privacy=privacy,
-            clients=40,
-            fraction=0.25,
-            trainer={"callbacks": [note]},
-        )
-        draws.append(probe.released * 10)
-    assert set(torch.cat(draws).round(decimals=4).tolist()) == {0, 1}
-    assert len({round(float(draw.sum())) for draw in draws}) > 1
-    assert len(traffic) == 1
-    assert probe.privacy_spent.releases[0].sampling_rate == 0.25
+    def draws():
+        seen, logged, probe = [], set(), Probe(40)
+
+        def note(trainer, module):
+            seen.append(module.released * 10 - sum(seen))
+            metrics = trainer.callback_metrics
+            logged.add(str({k: v for k, v in metrics.items() if k not in ("round", "epsilon")}))
+
+        privacy = Privacy(Silent(), unit="client", trust="central")
+        options = {"clients": 40, "fraction": 0.25, "rounds": 10, "workers": 1}
+        trainer = {"callbacks": [LambdaCallback(on_train_epoch_end=note)]}
+        fit(probe, torch.eye(40), privacy=privacy, trainer=trainer, **options)
+        assert len(logged) == 1  # nothing that is logged tells one cohort from another
+        assert probe.privacy_spent.releases[0].sampling_rate == 0.25
+        return torch.stack(seen).round(decimals=3)
+
+    first = draws()
+    assert set(first.flatten().tolist()) == {0, 1}
+    assert len(set(first.sum(1).tolist())) > 1
+    assert not first.equal(draws())
 
 
 @pytest.mark.parametrize("encryption", ["none", "ckks"])
 def test_an_empty_secret_cohort_releases_noise_and_is_charged(encryption, monkeypatch):
-    drop(monkeypatch, 4)
-    privacy = Privacy(unit="client", trust="central")
-    fit(
-        probe := Probe(4),
-        torch.eye(4),
-        privacy=privacy,
-        clients=4,
-        fraction=0.25,
-        encryption=encryption,
+    monkeypatch.setattr(SecureRandom, "poisson_sample", lambda *_: [])
+    privacy, options = Privacy(unit="client", trust="central"), {"clients": 4, "fraction": 0.25}
+    trainer = fit(
+        probe := Probe(4), torch.eye(4), privacy=privacy, encryption=encryption, **options
     )
     assert probe.released.all()
-    assert probe.privacy_spent.releases[0].count == 1
+    assert trainer.callback_metrics["epsilon"] > 2.9
+
+
+def test_central_noise_covers_the_rounding_that_encryption_adds():
+    def noise(**options):
+        privacy = Privacy("laplace", trust="central", noise_seed=0)
+        return released(torch.zeros(1, 50_000), privacy, **options)
+
+    torch.testing.assert_close(noise(encryption="ckks"), noise() * (1 + 50_000 * GRID))
+
+
+def test_a_fit_gives_the_key_holder_its_quorum_and_bounds_each_summand(monkeypatch):
+    with pytest.raises(ValueError, match="could overflow"):
+        released(torch.full((4, 1), LARGEST_SUM / 3), "none", clients=4, encryption="ckks")
+    monkeypatch.setattr(Tally, "add", lambda tally, update, *_: setattr(tally, "total", update))
+    with pytest.raises(PermissionError, match="sums of 4"):
+        released(torch.eye(4), Privacy(trust="distributed"), clients=4, encryption="ckks")
+
+
+def test_weights_keep_the_fewest_colluders_behind_them():
+    options = {"clients": 4, "local_steps": 1, "encryption": "ckks"}
+    fit(net := Net(), privacy=Privacy(epsilon=1, trust="distributed", colluders=0), **options)
+    fit(net, privacy=Privacy(trust="distributed", colluders=3), **options)
+    assert net.privacy_spent.colluders == 0
 
 
 def test_a_server_that_sees_the_cohort_earns_no_amplification():

@@ -8,20 +8,25 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
+from lightning import Trainer
+from lightning.pytorch.accelerators import CUDAAccelerator
 from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from safetensors.torch import load_file
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-from fediod import Privacy, Shares
+from fediod import FederatedStrategy, Privacy, Shares
+from fediod.federation import cluster
 from fediod.federation.client import Client
 from fediod.federation.sites import Sites
 from fediod.federation.workers.pool import OnDevice, Pool
 from fediod.federation.workers.wire import pack, unpack
-from toys import EXAMPLES, SPIRALS, Net, Probe, blobs, fit, weights
+from toys import EXAMPLES, QUIET, SPIRALS, Net, Probe, blobs, fit, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:The noise will drown")
 forks = pytest.mark.skipif(
@@ -164,6 +169,29 @@ def test_new_optimisers_follow_the_runs_schedule():
 
     fit(probe := Halving(1), torch.ones(4, 1), clients=4, fraction=0.5, rounds=4, workers=1)
     assert weights(probe).tolist() == [-(1 + 1 / 2 + 1 / 4 + 1 / 8)]
+
+
+def test_the_first_gpu_is_chosen_before_lightning_sets_it_up(monkeypatch):
+    monkeypatch.setattr(CUDAAccelerator, "is_available", staticmethod(lambda: True))
+    monkeypatch.setattr(CUDAAccelerator, "parse_devices", staticmethod(lambda devices: devices))
+    trainer = Trainer(
+        strategy=FederatedStrategy(), **QUIET | {"accelerator": "cuda", "devices": [1, 2]}
+    )
+    assert trainer.strategy.root_device == torch.device("cuda", 1)
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [({"data": blobs(seed=1)}, "other records"), ({"seed": 1}, "other options")],
+)
+def test_a_rank_that_differs_from_rank_0_refuses_to_serve(other, cause, monkeypatch):
+    sent = []
+    line = SimpleNamespace(peer=1, send_bytes=sent.append, recv_bytes=lambda: sent[0])
+    monkeypatch.setattr(cluster, "connect", lambda _: [line])
+    fit(Net(), rounds=1)  # its one client stays at rank 0
+    monkeypatch.setattr(LightningEnvironment, "global_rank", lambda _: 1)
+    with pytest.raises(ValueError, match=cause):
+        fit(Net(), **other)
 
 
 def launch_ranks(*arguments):

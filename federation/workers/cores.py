@@ -1,5 +1,6 @@
 """A worker process for each CPU core. Small models are far faster so than with shared threads."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -47,7 +48,11 @@ class Forked(Elsewhere):
         context = multiprocessing.get_context("fork")
         ours, theirs = context.Pipe()
         self._process = context.Process(target=_live, args=(theirs, handler), daemon=True)
-        self._process.start()
+        gc.freeze()  # in the fork, collecting our garbage could wait for threads that it lacks
+        try:
+            self._process.start()
+        finally:
+            gc.unfreeze()
         theirs.close()
         super().__init__(ours, "A worker process, which may have run out of memory,")
 

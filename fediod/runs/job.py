@@ -85,6 +85,7 @@ class Job:
         save_model(module, self._folder.model)
         self._draw()
         seconds = [row["seconds"] for row in self._table.rows.values() if "seconds" in row]
+        seconds = seconds or self._strategy.round_seconds  # unlogged if cohorts are secret
         return {
             "rounds": trainer.global_step,
             "seconds_per_round": statistics.median(seconds[1:] or seconds) if seconds else None,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lightning import Trainer
+from lightning import Trainer, seed_everything
 from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 from omegaconf import OmegaConf
 
@@ -19,6 +19,7 @@ def rank_and_count() -> tuple[int, int]:
 def serve_rank(settings: dict[str, Any]) -> None:
     """Run this rank's part of the clients, until rank 0 ends the fit."""
     config = OmegaConf.create(settings)
+    seed_everything(config.seed, verbose=False)  # as at rank 0, for any random split of the data
     data = build(config.data)
     choose_trainable(module := build_model(config, data), settings["trainable"])
     silent = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar"), False)
