@@ -1,9 +1,12 @@
+# Training's own settings, so that the clients drawn are those that a run would have.
 defaults:
-  - schema/inspect@_here_
-  - quiet_hydra
+  - previews # first, because training's schema admits no new key after it
+  - train
   - _self_
-  - model: detector # unused, but each data set chooses one
-  - data: folder
+  - override data: folder
 
-pictures: 24 # how many images to draw, spread over the classes, sites and splits
 out: runs/inspect_${now:%Y-%m-%d_%H-%M-%S}
+
+hydra:
+  run:
+    dir: .

@@ -37,9 +37,11 @@ class ClassificationData(SplitDataModule):
     def load(self, split: str) -> TensorDataset:
         images, labels = self.read("test" if split == "test" else "train")
         part = slice(None) if split == "test" else self._parts(len(labels))[split]
-        images, labels = images[part], labels[part].long()
+        return self.as_dataset(images[part], labels[part].long())
+
+    def as_dataset(self, images: Tensor, labels: Tensor) -> TensorDataset:
         if not self.features:
-            return TensorDataset(images / 255, labels)
+            return TensorDataset(images.float().div_(255), labels)
         device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
         parts = [cached_features(images, extractor, device) for extractor in self.features]
         return TensorDataset(torch.cat(parts, dim=1) if parts[1:] else parts[0], labels)

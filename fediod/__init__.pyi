@@ -1,10 +1,13 @@
 from .auditing.canaries import audit as audit
 from .datamodules.augmentation import Augmentation as Augmentation
 from .datamodules.cifar import Cifar10Data as Cifar10Data
+from .datamodules.cifar import Cifar100Data as Cifar100Data
 from .datamodules.cplid import CplidData as CplidData
+from .datamodules.femnist import FemnistData as FemnistData
 from .datamodules.folder import FolderData as FolderData
 from .datamodules.mnist import MnistData as MnistData
 from .datamodules.partition import Dirichlet as Dirichlet
+from .datamodules.partition import LabelShards as LabelShards
 from .datamodules.partition import Natural as Natural
 from .datamodules.partition import Shares as Shares
 from .datamodules.synthetic import SyntheticData as SyntheticData

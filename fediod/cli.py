@@ -8,7 +8,7 @@ COMMANDS = {
     "train": "train a model federated; with -m, a sweep; with resume=RUN_DIR, carry on",
     "evaluate": "score weights=FILE on a data set's test split",
     "predict": "find and draw the objects in source=IMAGE_OR_DIR with weights=FILE",
-    "inspect": "count, check and draw the labels of data=folder data.root=DIR",
+    "inspect": "draw which client holds what; check the labels of data=folder data.root=DIR",
     "export": "write the detector in weights=FILE as ONNX",
     "audit": "attack a privacy setting, and compare the epsilon found with the one claimed",
     "report": "compare the runs below runs=DIR on one page",

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from omegaconf import DictConfig
 from torch.utils.data import Dataset
 
-from fediod.datamodules.partition import Dirichlet, Natural, Shares
+from fediod.datamodules.partition import Dirichlet, LabelShards, Natural, Shares
 from fediod.federation.shards import Partition
 from fediod.federation.strategy import FederatedStrategy
 from fediod.privacy.settings import Privacy
@@ -104,6 +104,7 @@ def _partition(federation: DictConfig) -> Partition | None:
         "iid": shares,
         "paper": Shares(),
         "dirichlet": Dirichlet(federation.alpha),
+        "shards": LabelShards(federation.shards_per_client),
         "natural": Natural(),
     }
     if federation.partition not in partitions:

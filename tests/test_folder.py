@@ -230,7 +230,7 @@ def test_inspect_counts_lists_and_draws_even_with_faults(cli):
         ("pictures=1", "data.root=DIR"),
         ("data.root=nowhere", "no folder nowhere"),
         ("data.root=.", "No image has a label file"),
-        ("data=mnist", "data=folder"),
+        ("pictures=many", "whole number"),
     ],
 )
 def test_inspect_says_what_it_needs(cli, option, cause):

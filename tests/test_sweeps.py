@@ -37,7 +37,8 @@ def test_a_cell_gives_the_same_result_as_a_run_of_its_own(cli, summary):
     assert "[4] gaussian privacy.epsilon=3\n" in outcome.out
     cli("train", *options, "out=alone")
     (cell,) = Path("sweep").glob("*privacy.epsilon=3*privacy=gaussian")
-    assert summary(cell) | {"seconds_per_round": 0} == summary("alone") | {"seconds_per_round": 0}
+    untimed = {"seconds_per_round": 0, "total": 0}
+    assert summary(cell) | untimed == summary("alone") | untimed
 
 
 def test_failed_cells_are_named_and_a_second_pass_completes_the_sweep(cli, summary):
@@ -123,7 +124,7 @@ def test_each_job_is_one_wandb_run_that_fails_and_resumes_with_it():
     history = [items(row.item) for row in of_kind(second, "history")]
     rounds = [row for row in history if "epsilon" in row]
     assert [row["round"] for row in rounds] == [1, 2, 3]
-    assert {"upload_mb", "download_mb", "seconds"} <= set(rounds[0])
+    assert {"upload_mb", "download_mb", "seconds", "cpu_percent"} <= set(rounds[0])
     assert [row["round"] for row in history if "val/accuracy" in row] == [0, 1, 2, 3]
 
 

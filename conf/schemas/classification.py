@@ -25,6 +25,19 @@ class Cifar10(ClassificationData):
 
 
 @dataclass
+class Cifar100(ClassificationData):
+    _target_: str = "fediod.Cifar100Data"
+
+
+@dataclass
+class Femnist:
+    _target_: str = "fediod.FemnistData"
+    root: str | None = None
+    batch_size: int = 32
+    writers: int = MISSING
+
+
+@dataclass
 class Classifier(Model):
     _target_: str = "fediod.Classifier"
     channels: int = MISSING
@@ -37,5 +50,7 @@ class Classifier(Model):
 SCHEMAS = (
     Mnist,
     Cifar10,
+    Cifar100,
+    Femnist,
     Classifier,
 )

@@ -1,7 +1,6 @@
 """The detector, its data, and the commands that are only for it."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from omegaconf import MISSING
 
@@ -74,14 +73,6 @@ class Predict:
 
 
 @dataclass
-class Inspect:
-    data: Any = MISSING
-    model: Any = MISSING
-    pictures: int = MISSING
-    out: str = MISSING
-
-
-@dataclass
 class Export:
     weights: str = MISSING
     min_score: float = MISSING
@@ -94,6 +85,5 @@ SCHEMAS = (
     Folder,
     Detector,
     Predict,
-    Inspect,
     Export,
 )

@@ -48,6 +48,7 @@ class Federation:
     partition: str = "iid"
     shares: list[float] | None = None
     alpha: float = 0.5
+    shards_per_client: int = 2
     keep_optimizer_state: bool = True
     baseline: str | None = None
     workers: int | None = None
@@ -80,6 +81,7 @@ class Train:
     trainable: list[str] = MISSING
     trainer: dict[str, Any] = MISSING
     logger: Any = None
+    target: float | None = None
     seed: int = 0
     out: str = MISSING
     resume: str | None = None
@@ -117,6 +119,7 @@ class Audit:
 class Report:
     runs: str = MISSING
     metric: str | None = None
+    target: float | None = None
     out: str = MISSING
 
 

@@ -1,5 +1,6 @@
-"""`fediod inspect`: what a folder of labelled images holds, as training would read it."""
+"""`fediod inspect`: what the data and each client hold, as training would read them."""
 
+import warnings
 from collections import Counter, defaultdict
 from itertools import zip_longest
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from fediod.commands import holdings
 from fediod.commands.detecting import refuse_to_overwrite
 from fediod.datamodules.base import SPLITS
 from fediod.datamodules.detection import scale_labels
@@ -15,17 +17,28 @@ from fediod.datamodules.images import fit_image
 from fediod.datamodules.layout import Layout
 from fediod.datamodules.survey import Record, Survey
 from fediod.runs.files import write_table
+from fediod.runs.folder import RunFolder
 from fediod.runs.pictures import draw_detections, write_image
 
 _PICTURE_SIZE = 1280
 
 
 def run(config: DictConfig) -> None:
-    data, out = config.data, Path(config.out)
-    if "val_share" not in data:
-        raise ValueError("inspect reads your own images: give data=folder data.root=DIR.")
-    if config.pictures < 0:
-        raise ValueError(f"pictures must be at least 0, not {config.pictures}.")
+    out = Path(config.out)
+    if not isinstance(config.pictures, int) or config.pictures < 0:
+        raise ValueError(f"pictures must be a whole number from 0, not {config.pictures}.")
+    if RunFolder(out).config.exists():
+        raise ValueError(f"{out} holds a run, which must show no labels. Choose another out=DIR.")
+    refuse_to_overwrite(out / name for name in holdings.FILES)
+    with warnings.catch_warnings():
+        if config.data._target_ == "fediod.FolderData":
+            _check_folder(config, out)
+            warnings.simplefilter("ignore")  # they would repeat the survey's notes
+        holdings.show_holdings(config, out)
+
+
+def _check_folder(config: DictConfig, out: Path) -> None:
+    data = config.data
     listing, pictures = out / "files.csv", out / "pictures"
     refuse_to_overwrite([listing, pictures])
     layout = Layout(data.root, data.labels, data.val_share, data.test_share)

@@ -33,8 +33,7 @@ def run(config: DictConfig) -> None:
     runs, unfinished = find_runs(root)
     tasks = group_by(runs, lambda run: run.task)
     metrics = {task: _metric(members, config.metric) for task, members in tasks.items()}
-    asked = config.get("target")
-    targets = {task: _target(tasks[task], metric, asked) for task, metric in metrics.items()}
+    targets = {task: _target(tasks[task], metrics[task], config.target) for task in tasks}
 
     sections: list[dict[str, Any]] = []
     for number, (task, members) in enumerate(tasks.items(), 1):

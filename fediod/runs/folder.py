@@ -14,6 +14,7 @@ from fediod.runs.files import FORMAT, flatten, read_stored, write
 # What may differ when a run resumes. Nothing here bears on the guarantee.
 FREE_SETTINGS = (
     "logger",
+    "target",
     "data.root",
     "federation.workers",
     "trainer.accelerator",

@@ -15,6 +15,7 @@ from fediod.datamodules.classification import ClassificationData
 from fediod.lightning_modules.classifier import Classifier
 from fediod.lightning_modules.detector.module import Detector
 from fediod.privacy.guarantee import Guarantee
+from fediod.runs.costs import check_target, cost_to_target, totals
 from fediod.runs.files import write_json
 from fediod.runs.folder import RunFolder
 from fediod.runs.metrics_table import MetricsTable
@@ -22,6 +23,7 @@ from fediod.runs.pictures import write_curves, write_prediction_sheet
 from fediod.runs.progress import RoundProgress
 from fediod.runs.scoring import Scorer, score_table
 from fediod.runs.tracking import log_history, log_results, wandb_logger
+from fediod.runs.usage import UsageMeter
 from fediod.weights import save_model
 from fediod.wiring import build, build_model, build_strategy, choose_trainable
 
@@ -74,6 +76,7 @@ class Job:
         self._scorer = Scorer(self._data, self._trainer_options)
         self._initial_validation = self._scorer.validate(self._module)
         self._headline = next(iter(self._initial_validation), "")
+        check_target(settings.get("target"), self._headline)
 
     def run(self) -> dict[str, Any]:
         """Train, store the model and its pictures, and return the summary."""
@@ -86,9 +89,12 @@ class Job:
         self._draw()
         seconds = [row["seconds"] for row in self._table.rows.values() if "seconds" in row]
         seconds = seconds or self._strategy.round_seconds  # unlogged if cohorts are secret
+        target = self._settings.get("target")
         return {
             "rounds": trainer.global_step,
             "seconds_per_round": statistics.median(seconds[1:] or seconds) if seconds else None,
+            "total": totals(self._table.rows),
+            "to_target": cost_to_target(self._table.rows, self._headline, target),
             "initial": initial,
             "test": test,
             "privacy": (self._strategy.guarantee or Guarantee(mechanism="none")).to_dict(),
@@ -98,6 +104,7 @@ class Job:
         folder, options = self._folder, dict(self._trainer_options)
         callbacks = [
             LambdaCallback(on_train_start=self._begin),
+            UsageMeter(private=self._strategy.federation.privacy.is_sound),
             RoundProgress(self._headline),
             ModelCheckpoint(
                 folder.checkpoint.parent,
