@@ -1,6 +1,5 @@
 """What can be timed: a `fediod train` command, or another program that repeats its work."""
 
-import csv
 import json
 import statistics
 import sys

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-_RUN = 1024  # summed in one run, millions of float32 values come out too small by percents
+_RUN = 256  # summed in one run, millions of float32 values come out too small by percents
 
 
 class Outer(NamedTuple):

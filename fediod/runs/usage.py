@@ -32,6 +32,8 @@ class UsageMeter(Callback):
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any) -> None:
         if trainer.global_step == self._round:  # the budget allowed no further round
             return
+        if "seconds" not in trainer.callback_metrics:  # like that, it would show a secret cohort
+            return
         self._children = psutil.Process().children(recursive=True)
         cores = (self._cpu_seconds() - self._used) / (time.perf_counter() - self._started)
         usage = {"cpu_percent": 100 * max(cores, 0)} | gpu_use(trainer.strategy.root_device)
