@@ -38,7 +38,7 @@ class Sparse(Compression):
     def encode(self, values: Tensor, rng: np.random.Generator) -> bytes:
         mask = self.choose(values.abs()) | values.isnan()  # so the server learns of a divergence
         kept = values[mask].bfloat16().view(torch.int16).numpy().astype("<i2")
-        return zlib.compress(np.packbits(mask.numpy())) + kept.tobytes()
+        return zlib.compress(bytes(np.packbits(mask.numpy()))) + kept.tobytes()
 
     def decode(self, content: bytes, size: int) -> Tensor:
         inflater, length = zlib.decompressobj(), math.ceil(size / 8)

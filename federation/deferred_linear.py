@@ -5,7 +5,7 @@ inputs so far, and those of S are minus the rate times the gradients of its outp
 x (W + S^T X)^T = x W^T + (x X^T) S: all clients share W, and no step writes a whole weight.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import torch
 import torch.nn.functional as F
@@ -20,7 +20,7 @@ class History(NamedTuple):
     tap: Tensor  # zeros [batch, out], added to the output to catch its gradient
 
 
-def pays_off(layer: nn.Module, rows: int) -> bool:
+def pays_off(layer: nn.Module, rows: int) -> TypeGuard[nn.Linear]:
     if type(layer) is not nn.Linear or not layer.weight.requires_grad:
         return False
     return rows * (layer.in_features + layer.out_features) <= layer.weight.numel()
@@ -49,7 +49,7 @@ class DeferredLinear:
 
     def write_change(self, client: int, out: Tensor) -> None:
         rows = slice(self._rows)
-        torch.mm(self._steps[client, rows].T, self._inputs[client, rows], out=out)
+        out.copy_(_times_transposed(self._steps[client, rows].T, self._inputs[client, rows].T))
 
     def _forward(self, input: Tensor) -> Tensor:
         history, self.history = self.history, None
@@ -58,7 +58,38 @@ class DeferredLinear:
         self.seen = input.detach()
         if torch.is_autocast_enabled(kind := input.device.type):  # it would cast at every step
             self._weight = self._weight.to(torch.get_autocast_dtype(kind))
-        output = F.linear(input, self._weight, self._layer.bias)
+            output = F.linear(input, self._weight)
+        else:
+            output = _SharedProduct.apply(input, self._weight)
+        if self._layer.bias is not None:
+            output = output + self._layer.bias.to(output.dtype)
         if self._rows:
             output = output + input @ history.inputs.T @ history.steps
         return output + history.tap.to(output.dtype)
+
+
+def _times_transposed(left: Tensor, right: Tensor) -> Tensor:
+    # Torch's own float32 product goes through MKL, which on AMD cores is half as fast as oneDNN.
+    if left.is_cpu and left.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        return torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
+    return F.linear(left, right)
+
+
+class _SharedProduct(torch.autograd.Function):
+    """x W^T for a constant W: one large product for a whole stack."""
+
+    @staticmethod
+    def forward(inputs: Tensor, weight: Tensor) -> Tensor:
+        return _times_transposed(inputs, weight)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+        context.save_for_backward(inputs[1])
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _times_transposed(gradient, context.saved_tensors[0].T), None
+
+    @staticmethod
+    def vmap(info: Any, dims: tuple[int, None], inputs: Tensor, weight: Tensor) -> Any:
+        return _SharedProduct.apply(inputs.movedim(dims[0], 0), weight), 0

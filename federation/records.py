@@ -68,11 +68,12 @@ class Records:
     @cached_property
     def _columns(self) -> tuple[Sequence[Tensor], NDArray | None] | None:
         """Tensors that a batch can be cut from in one step, and which of their rows are ours."""
-        dataset, rows = self.dataset, None
-        if isinstance(dataset, Subset) and type(dataset) is Subset:  # a subclass may read otherwise
+        dataset: Any = self.dataset
+        rows = None
+        if type(dataset) is Subset:  # a subclass, here and below, may read otherwise
             dataset, rows = dataset.dataset, np.asarray(dataset.indices)
         plain = type(dataset) is TensorDataset and self.collate is default_collate
-        return (dataset.tensors, rows) if plain else None  # type: ignore[attr-defined]
+        return (dataset.tensors, rows) if plain else None
 
     def fetch(self, indices: NDArray, seeds: Sequence[int]) -> Any:
         """A batch. It leaves the global generators seeded by the last of `seeds`.

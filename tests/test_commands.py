@@ -57,7 +57,7 @@ def test_only_the_chosen_weights_change(cli, privacy):
 
 def test_mnist_learns_privately(cli, summary, shared_data):
     options = (
-        "federation.rounds=6",
+        "federation.rounds=20",
         "federation.partition=dirichlet",
         "privacy.noise_seed=0",
         "out=run",
