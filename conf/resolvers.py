@@ -2,9 +2,12 @@
 
 import hashlib
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig, OmegaConf
+
+if TYPE_CHECKING:
+    from fediod.privacy.settings import Privacy
 
 _MAX_FOLDER_NAME = 120
 
@@ -13,6 +16,7 @@ def register_resolvers() -> None:
     resolvers: dict[str, Any] = {
         "if": lambda condition, then, otherwise: then if condition else otherwise,
         "per_record": _per_record,
+        "l1": _l1,
         "sites": _sites,
         "fastest_precision": _fastest_precision,
         "folder_name": _folder_name,
@@ -23,11 +27,24 @@ def register_resolvers() -> None:
 
 def _per_record(then: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
     """DP-SGD wants other settings than ordinary training: large batches, few steps and weights."""
+    return then if _privacy(_root_).per_record else otherwise
+
+
+def _l1(then: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
+    """Clipping each record in a norm below 2, as Laplace does, leaves signal for few weights."""
+    from fediod.privacy.mechanism import Mechanism
+
+    privacy = _privacy(_root_)
+    below_two = isinstance(privacy.method, Mechanism) and privacy.method.norm < 2
+    return then if privacy.per_record and below_two else otherwise
+
+
+def _privacy(config: DictConfig) -> "Privacy":
     from hydra.utils import instantiate
 
     from fediod.privacy.settings import Privacy
 
-    return then if Privacy(**instantiate(_root_.privacy)).per_record else otherwise
+    return Privacy(**instantiate(config.privacy, _convert_="all"))
 
 
 def _sites(*, _root_: DictConfig) -> int:
