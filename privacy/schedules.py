@@ -23,7 +23,7 @@ class AdaptiveClip:
     """
 
     quantile: float = 0.5
-    rate: float = 0.3
+    rate: float = 0.6
     share: float = 0.05
 
     def __post_init__(self) -> None:
