@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache, reduce
+from functools import lru_cache, reduce
 
+from cachetools import LRUCache, cached
 from dp_accounting.pld.privacy_loss_distribution import PrivacyLossDistribution
 from scipy.optimize import brentq
 
@@ -32,10 +33,13 @@ class Accountant:
         self._mechanism, self._budget, self._delta = mechanism, budget, delta
         self._single_loss = lru_cache(8)(self._build_single_loss)
         self._loss = lru_cache(8)(self._build_loss)
+        self._epsilons: dict[tuple[Release, ...], float] = {}
         self._latest: tuple[Release, PrivacyLossDistribution] | None = None
 
     def epsilon(self, releases: Sequence[Release]) -> float:
-        return self._epsilon_of([self._loss(release) for release in releases if release.count])
+        if (key := tuple(release for release in releases if release.count)) not in self._epsilons:
+            self._epsilons[key] = self._epsilon_of([self._loss(release) for release in key])
+        return self._epsilons[key]
 
     def running_epsilon(self, earlier: Sequence[Release], own: Release) -> float:
         """The same, but quicker when `own` has only grown in count since the last call."""
@@ -56,21 +60,20 @@ class Accountant:
     def calibrate(self, sampling_rate: float, count: int, earlier: Sequence[Release]) -> float:
         """The least noise multiplier at which `earlier` and `count` new releases fit the budget."""
 
-        @cache
         def overspend(noise: float) -> float:
             planned = Release(self._mechanism.name, noise, sampling_rate, count)
             return min(self.epsilon([*earlier, planned]) / self._budget, 10.0) - 1
 
         # Come down from much noise: too little makes the distribution wide and slow to compose.
         least, most = _NOISE_RANGE
-        enough = min(16 * math.sqrt(count) / min(self._budget, 1), most)
+        enough = min(16 * max(sampling_rate * math.sqrt(count) / self._budget, 1 / 8), most)
         while overspend(enough) > 0:
             if enough >= most:
                 raise ValueError(
                     f"No noise fits {count} releases into epsilon {self._budget:g} at delta "
                     f"{self._delta:g}. Raise privacy.epsilon or privacy.delta."
                 )
-            enough *= 4
+            enough *= 2
         while overspend(enough / 2) <= 0:
             enough /= 2
             if enough < least:
@@ -90,3 +93,15 @@ class Accountant:
             raise ValueError(f"Releases of {release.distribution!r} have no privacy analysis.")
         resolution = self._budget * 3e-4
         return mechanism.privacy_loss(release.noise_multiplier, release.sampling_rate, resolution)
+
+
+def accountant_for(mechanism: Mechanism, budget: float, delta: float) -> Accountant:
+    """Jobs of a sweep share one, and so its calibration, unless the mechanism has settings."""
+    if vars(mechanism):
+        return Accountant(mechanism, budget, delta)
+    return _shared_accountant(mechanism, budget, delta)
+
+
+@cached(LRUCache(8), key=lambda mechanism, *rest: (type(mechanism), *rest))
+def _shared_accountant(mechanism: Mechanism, budget: float, delta: float) -> Accountant:
+    return Accountant(mechanism, budget, delta)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import cast
 
 from fediod.privacy import renyi
-from fediod.privacy.accounting import Accountant, Release
+from fediod.privacy.accounting import Release, accountant_for
 from fediod.privacy.guarantee import Guarantee
 from fediod.privacy.mechanism import Mechanism
 from fediod.privacy.settings import TRUST_MODELS, Privacy
@@ -32,7 +32,7 @@ class Budget:
         self.privacy, self.exposure, self.inherited = privacy, exposure, inherited
         self.earlier = inherited.releases if inherited else ()
         self._composed = self.earlier  # those that the accountant doesn't carry already
-        self._accountant = Accountant(privacy.method, privacy.epsilon, privacy.delta)
+        self._accountant = accountant_for(privacy.method, privacy.epsilon, privacy.delta)
         if inherited and inherited.renyi_order:
             assert inherited.epsilon is not None
             assert inherited.delta is not None

@@ -15,6 +15,11 @@ from fediod.federation.workers.jobs import Handler, Job, Outcome
 from fediod.federation.workers.pool import Channel, Elsewhere, Here, Worker, serve
 
 
+# In a fork, collecting the parent's garbage could wait for threads that the fork lacks.
+if sys.platform == "linux":
+    os.register_at_fork(after_in_child=gc.freeze)
+
+
 def core_workers(handler: Handler, asked: int | None, clients: int) -> list[Worker]:
     """This process and forks of it, which share torch's threads out between them."""
     # Forking is unsafe on macOS, and autograd refuses it once it has threads for a GPU.
@@ -48,11 +53,7 @@ class Forked(Elsewhere):
         context = multiprocessing.get_context("fork")
         ours, theirs = context.Pipe()
         self._process = context.Process(target=_live, args=(theirs, handler), daemon=True)
-        gc.freeze()  # in the fork, collecting our garbage could wait for threads that it lacks
-        try:
-            self._process.start()
-        finally:
-            gc.unfreeze()
+        self._process.start()
         theirs.close()
         super().__init__(ours, "A worker process, which may have run out of memory,")
 

@@ -1,12 +1,15 @@
 """From the command line through Hydra to a command, and from an exception to one message."""
 
+import gc
 import logging
 import multiprocessing
 import os
 import sys
 import warnings
+from functools import cache
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import hydra
@@ -42,7 +45,7 @@ def _job(config: DictConfig) -> None:
     try:
         if missing := [key for key in config if OmegaConf.is_missing(config, key)]:
             raise ValueError(f"Give {' and '.join(f'{key!s}=...' for key in missing)}")
-        command = import_module(f"fediod.commands.{job.job.config_name}")
+        command = _import_command(job.job.config_name)
         with warnings.catch_warnings():
             _calm_down()
             command.run(config)
@@ -54,6 +57,17 @@ def _job(config: DictConfig) -> None:
         if not in_sweep:
             sys.exit(1)
         note_failure(job, _message(error))
+
+
+@cache
+def _import_command(name: str) -> ModuleType:
+    """Torch and Lightning bring a million objects, which the collector needn't scan at each job."""
+    gc.disable()
+    try:
+        return import_module(f"fediod.commands.{name}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _is_users(error: BaseException) -> bool:
