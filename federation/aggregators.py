@@ -56,6 +56,8 @@ class Robust(Aggregator):
             raise ValueError(f"tolerance must be from 0 to below 0.5, not {self.tolerance}.")
         if self.mixing not in ("none", "nearest", "bucketing"):
             raise ValueError(f"mixing is none, nearest or bucketing, not {self.mixing!r}.")
+        if self.mixing == "bucketing" and self.tolerance >= 0.25:
+            raise ValueError("Pairs double the faulty share, so bucketing tolerates below 0.25.")
 
     def faulty(self, cohort_size: int) -> int:
         return math.ceil(round(self.tolerance * cohort_size, 6))

@@ -29,7 +29,10 @@ class Attack:
 
     def faulty(self, plan: Plan) -> frozenset[int]:
         order = public_rng(plan.seed, Stream.FAULTS).permutation(len(plan.sizes))
-        return frozenset(order[: round(self.fraction * len(order))].tolist())
+        count = math.floor(self.fraction * len(order) + 0.5)
+        if self.fraction and not count:
+            raise ValueError(f"attack.fraction={self.fraction} of {len(order)} clients is none.")
+        return frozenset(order[:count].tolist())
 
     def forge(self, own: Tensor, honest: Tensor, rng: np.random.Generator) -> Tensor:
         """What the faulty send in place of `own` [f, size], knowing the `honest` [n - f, size]."""
@@ -113,6 +116,9 @@ class WithFaults:
             )
             tally.held = [replace(r, update=u) for r, u in zip(replies, updates, strict=True)]
         return tally
+
+    def acknowledge(self, used: Collection[int], rejected: Collection[int]) -> None:
+        self.clients.acknowledge(used, rejected)
 
 
 def with_flipped_labels(dataset: Dataset, indices: NDArray, classes: int) -> Dataset:

@@ -19,6 +19,7 @@ from fediod.federation.plan import Plan, Stream, public_rng
 from fediod.federation.records import Records
 from fediod.federation.replica import Replica
 from fediod.federation.shards import Shards
+from fediod.privacy.encryption import Ciphertext
 from fediod.privacy.secure_random import SecureRandom
 
 
@@ -107,10 +108,19 @@ class ClientHalf(ABC):
                 change = client.control if before is None else client.control - before.cpu()
                 update = torch.cat([update, change.to(update)])
             if broadcast.public_key is not None:
-                scale = self.bench.plan.weight(client.index) / broadcast.level.clip
-                yield Reply(client.index, broadcast.public_key.encrypt(update * scale), {})
+                yield Reply(client.index, self._encrypt(client, update, broadcast), {})
             else:
                 yield Reply(client.index, self._compress(client, update, broadcast), metrics)
+
+    def _encrypt(self, client: Client, update: Tensor, cast: Broadcast) -> Ciphertext:
+        assert cast.public_key is not None
+        scale = self.bench.plan.weight(client.index) / cast.level.clip
+        try:
+            return cast.public_key.encrypt(update * scale)
+        except ValueError:
+            if self.bench.plan.privacy.is_pooled:  # there, keeping silent would depend on the data
+                raise
+            return Ciphertext(())  # it diverged, and the server will turn this away
 
     def _compress(self, client: Client, update: Tensor, cast: Broadcast) -> Tensor | Compressed:
         compression, size = self.bench.federation.compression, self.bench.layout.parameter_count

@@ -31,7 +31,9 @@ _FEATURES: dict[str, Callable[["Federation"], object]] = {
     "an aggregator other than the mean": lambda f: f.aggregator,
     "compression": lambda f: f.compression,
     "faulty clients": lambda f: f.attack,
-    "random losses and no spare shares": lambda f: f.network.loses_at_random > f.privacy.dropouts,
+    "random losses and no spare shares": lambda f: (
+        f.network.loses_at_random and not f.privacy.dropouts
+    ),
 }
 
 

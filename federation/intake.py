@@ -40,7 +40,9 @@ class Intake:
                 continue
             weight = self.plan.weight(client)
             tally.metrics.update({name: weight * value for name, value in reply.metrics.items()})
-            if self.holds_all or (norm > model_norm + 1 and not self.plan.privacy.is_pooled):
+            tally.metrics_weight += weight
+            is_large = norm * self.plan.scale(client) > model_norm + 1
+            if self.holds_all or (is_large and not self.plan.privacy.is_pooled):
                 tally.held.append(replace(reply, update=update))
             else:
                 tally.add(update, weight)
@@ -51,10 +53,14 @@ class Intake:
         held = sorted(tally.held, key=lambda reply: reply.client)
         if not held or broadcast.public_key or self.plan.privacy.is_pooled:
             return held  # pooled noise allows no step that compares updates
-        norms = [self._norm(reply.plain, reply.client) for reply in held]
+        norms = [float(vector_norm(reply.plain)) for reply in held]
         typical = statistics.median_low([*tally.norms, *filter(math.isfinite, norms)] or [0])
-        limit = max(_OVERSIZE * typical, self._model_norm(broadcast) + 1)
-        oversized = {r.client for r, norm in zip(held, norms, strict=True) if not norm <= limit}
+        large = self._model_norm(broadcast) + 1
+        oversized = {
+            reply.client
+            for reply, norm in zip(held, norms, strict=True)
+            if not (norm <= _OVERSIZE * typical or norm * self.plan.scale(reply.client) <= large)
+        }
         tally.rejected += oversized
         return [reply for reply in held if reply.client not in oversized]
 
@@ -75,7 +81,8 @@ class Intake:
         if not update.is_floating_point():
             raise ValueError("It has the wrong type.")
         update = update.to(self.layout.dtype)
-        if not (norm := self._norm(update, reply.client)) < self._limit(broadcast):
+        norm = float(vector_norm(update))
+        if not norm * self.plan.scale(reply.client) < self._limit(broadcast):
             raise ValueError("It isn't finite, or no clipped update could be so large.")
         return update, norm
 
@@ -88,9 +95,6 @@ class Intake:
         in_l2 = self.length ** max(0.5 - 1 / privacy.method.norm, 0)
         most_drawn = 1 / self.plan.sampling_rate if privacy.per_record else 1
         return 2 * in_l2 * most_drawn * broadcast.level.clip
-
-    def _norm(self, update: Tensor, client: int) -> float:
-        return float(vector_norm(update)) * self.plan.scale(client)
 
     def _model_norm(self, broadcast: Broadcast) -> float:
         weights = [broadcast.weights[name] for name in self.layout.parameter_names]

@@ -44,13 +44,24 @@ class Network:
 
     def deliver(self, plan: Plan, round_index: int, client: int, sent: int) -> tuple[bool, float]:
         """Whether an upload arrives, and how long the server waits. `sent` is both ways' bytes."""
-        seconds = 2e-3 * self.latency_ms + 8e-6 * sent / self.bandwidth_mbps
-        seconds += plan.work(client) / self.records_per_second
+        seconds = self._least_seconds(plan, client) + 8e-6 * sent / self.bandwidth_mbps
         if seconds > self._limit or _happens(
             self.packet_loss, plan, Stream.LOSS, round_index, client
         ):
             return False, self.deadline or seconds
         return True, seconds
+
+    def check_deadline(self, plan: Plan) -> None:
+        if self.deadline is not None:
+            quickest = min(self._least_seconds(plan, c) for c in range(len(plan.sizes)))
+            if quickest > self.deadline:
+                raise ValueError(
+                    f"No client can meet network.deadline={self.deadline:g}: the quickest needs "
+                    f"over {quickest:.3g} simulated seconds."
+                )
+
+    def _least_seconds(self, plan: Plan, client: int) -> float:
+        return 2e-3 * self.latency_ms + plan.work(client) / self.records_per_second
 
     @property
     def _limit(self) -> float:

@@ -36,7 +36,7 @@ def public_rng(seed: int, stream: Stream, *labels: int) -> np.random.Generator:
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     sizes: tuple[int, ...]  # records at each client
-    partition: str  # a digest of who holds which records
+    partition: str  # a digest of how the records were dealt
     rounds: int
     cohort_size: int
     local_epochs: int

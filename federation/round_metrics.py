@@ -21,8 +21,7 @@ def round_metrics(
         )
     if skipped:
         warnings.warn("Too few usable updates arrived, so a round was skipped.", stacklevel=1)
-    weight = sum(map(plan.weight, tally.senders))
-    metrics = {name: total / weight for name, total in tally.metrics.items()}
+    metrics = {name: total / tally.metrics_weight for name, total in tally.metrics.items()}
     if plan.privacy.adapts_noise:
         metrics["noise_multiplier"] = broadcast.level.multiplier
     elif plan.privacy.adaptation:

@@ -51,13 +51,14 @@ class Server:
         broadcast = self._broadcast(index, validation)
         tally = self.clients.exchange(broadcast, cohort)  # train, clip, noise, compress, encrypt
         replies = self._screen(broadcast, tally)
-        enough = len(tally.senders) - len(tally.rejected) >= self.federation.quorum
-        if enough:
+        usable = set(tally.senders) - set(tally.rejected)
+        if enough := len(usable) >= self.federation.quorum:
             mean = self._aggregate(broadcast, tally, replies, random)  # decrypt, central noise
             self.model.step(mean, broadcast)
             self._adapt(mean, tally, replies)
         else:
             self.model.stand_still()
+        self.clients.acknowledge(usable if enough else (), tally.rejected)
         return round_metrics(broadcast, len(cohort), tally, self.intake, skipped=not enough)
 
     def _charge(self, index: int, cohort: list[int]) -> list[int] | None:

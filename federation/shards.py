@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from dataclasses import is_dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +33,9 @@ class Shards:
         self._indices = dealt[np.lexsort((dealt, np.arange(clients).repeat(sizes)))].astype("<i8")
         self._bounds = np.concatenate([[0], sizes.cumsum()]).astype("<i8")
         self.sizes: tuple[int, ...] = tuple(sizes.tolist())
-        self.digest = hashlib.sha256(bytes(self._bounds) + bytes(self._indices)).hexdigest()[:16]
+        # Not of the indices: a deal by label would give away the labels to whoever tries them.
+        rule = repr(partition) if is_dataclass(partition) else getattr(partition, "__name__", "")
+        self.digest = hashlib.sha256(repr((self.sizes, seed, rule)).encode()).hexdigest()[:16]
 
     def __getitem__(self, client: int) -> NDArray:
         return self._indices[self._bounds[client] : self._bounds[client + 1]]

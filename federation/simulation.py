@@ -158,7 +158,7 @@ class Simulation:
         if attack is None:
             return clients
         size = self._sites.layout.parameter_count
-        return WithFaults(clients, attack, attack.faulty(plan), plan, size)
+        return WithFaults(clients, attack, self._sites.faulty, plan, size)
 
     @cached_property
     def _server(self) -> Server:

@@ -57,8 +57,10 @@ class Sites:
         )
         if privacy.per_record:  # only now is the length of an epoch known
             replace(federation, local_steps=self.plan.steps(0))  # which checks the options anew
+        self.faulty = federation.attack.faulty(self.plan) if federation.attack else frozenset()
         if isinstance(federation.attack, LabelFlip):
-            self._flip_labels(federation.attack)
+            self._flip_labels()
+        federation.network.check_deadline(self.plan)
         self.earlier_releases = 0
 
     @cached_property
@@ -88,7 +90,8 @@ class Sites:
 
     def sample(self) -> torch.Tensor:
         """Means of a few records, by which two ranks can tell that they have the same data."""
-        spread = np.linspace(0, len(self._records) - 1, 16).astype(int)
+        clients = np.linspace(0, len(self.plan.sizes), 16, endpoint=False).astype(int)
+        spread = np.array([self._shards[c][n % self.plan.sizes[c]] for n, c in enumerate(clients)])
         with isolated_globals():
             records = [self._records.fetch(index, [0]) for index in spread[:, None]]
         tensors = (leaf for leaf in tree_leaves(records) if isinstance(leaf, torch.Tensor))
@@ -127,12 +130,12 @@ class Sites:
             earlier_releases=self.earlier_releases,
         )
 
-    def _flip_labels(self, attack: LabelFlip) -> None:
+    def _flip_labels(self) -> None:
         owners = (getattr(self._trainer, "datamodule", None), self._trainer.lightning_module)
         names = next(filter(None, (getattr(owner, "class_names", None) for owner in owners)), None)
         if names is None:
             raise ValueError("To flip labels, the module or the datamodule needs `class_names`.")
-        indices = np.array([i for c in attack.faulty(self.plan) for i in self._shards[c]], int)
+        indices = np.array([i for c in self.faulty for i in self._shards[c]], int)
         flipped = with_flipped_labels(self._records.dataset, indices, len(names))
         self._records = replace(self._records, dataset=flipped)
 

@@ -1,7 +1,7 @@
 """What the server has of a round: a running sum, and the replies that it must read one by one."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
@@ -21,6 +21,7 @@ class Tally:
     norms: list[float] = field(default_factory=list)  # of those terms that are in the clear
     held: list[Reply] = field(default_factory=list)  # decoded, and not in `total`
     metrics: Counter[str] = field(default_factory=Counter)  # weighted sums
+    metrics_weight: float = 0.0
     download_bytes: int = 0
     upload_bytes: int = 0
     seconds: float = 0.0  # on the simulated clock
@@ -40,6 +41,7 @@ class Tally:
         self.norms += other.norms
         self.held += other.held
         self.metrics.update(other.metrics)
+        self.metrics_weight += other.metrics_weight
         self.download_bytes += other.download_bytes
         self.upload_bytes += other.upload_bytes
         self.seconds = max(self.seconds, other.seconds)
@@ -53,3 +55,6 @@ class Clients(Protocol):
     """A way of running clients. It holds no privacy logic."""
 
     def exchange(self, broadcast: Broadcast, cohort: Sequence[int]) -> Tally: ...
+
+    def acknowledge(self, used: Collection[int], rejected: Collection[int]) -> None:
+        """Tell the round's clients what became of their replies."""

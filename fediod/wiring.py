@@ -1,22 +1,31 @@
 """From a config to the objects that it describes."""
 
-from collections.abc import Sequence
+from dataclasses import is_dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from hydra.utils import instantiate
+from hydra.utils import get_class, instantiate
 from lightning import LightningDataModule, LightningModule
-from numpy.typing import NDArray
-from omegaconf import DictConfig
-from torch.utils.data import Dataset
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
+from fediod.baselines import baseline_options
 from fediod.datamodules.partition import Dirichlet, LabelShards, Natural, Shares
 from fediod.federation.shards import Partition
 from fediod.federation.strategy import FederatedStrategy
 from fediod.privacy.settings import Privacy
 from fediod.weights import load_weights
+
+_PARTS = ("algorithm", "aggregator", "compression", "attack", "network")
+_PLAIN_OPTIONS = (
+    "clients",
+    "fraction",
+    "local_epochs",
+    "local_steps",
+    "keep_optimizer_state",
+    "workers",
+)
 
 
 def build(node: Any, **arguments: Any) -> Any:
@@ -57,45 +66,28 @@ def build_strategy(config: DictConfig, ledger_path: Path | None) -> FederatedStr
     federation = config.federation
     if federation.rounds < 1:
         raise ValueError(f"federation.rounds must be at least 1, not {federation.rounds}.")
-    clients, steps, partition = _baseline(federation, _partition(federation))
-    return FederatedStrategy(
-        clients=clients,
-        privacy=Privacy(**build(config.privacy)),
-        algorithm=build(config.algorithm),
-        aggregator=build(config.aggregator),
-        encryption=config.encryption,
-        compression=build(config.compression),
-        attack=build(config.attack) if "_target_" in (config.attack or ()) else None,
-        network=build(config.network),
-        fraction=federation.fraction,
-        local_epochs=federation.local_epochs,
-        local_steps=steps,
-        partition=partition,
-        keep_optimizer_state=federation.keep_optimizer_state,
-        workers=federation.workers,
-        seed=config.seed,
-        ledger_path=ledger_path,
-    )
-
-
-def _baseline(
-    federation: DictConfig, partition: Partition | None
-) -> tuple[int, int | None, Partition | None]:
-    """The clients, local steps and partition of the federation, or of a baseline in its place."""
-    clients, steps = federation.clients, federation.local_steps
-
-    def first_client(data: Dataset, _: int, rng: np.random.Generator) -> Sequence[NDArray]:
-        return (partition or Shares([1] * clients))(data, clients, rng)[:1]
-
-    baselines = {
-        None: (clients, steps, partition),
-        "centralised": (1, steps and steps * clients, None),
-        "data_parallel": (clients, 1, None),
-        "alone": (1, steps, first_client),
+    options: dict[str, Any] = {name: _part(name, config[name]) for name in _PARTS}
+    options |= {name: federation[name] for name in _PLAIN_OPTIONS}
+    options |= {
+        "privacy": Privacy(**build(config.privacy)),
+        "encryption": config.encryption,
+        "partition": _partition(federation),
     }
-    if federation.baseline not in baselines:
-        raise ValueError("federation.baseline is centralised, data_parallel, alone or null.")
-    return baselines[federation.baseline]
+    options |= baseline_options(federation.baseline, options)
+    return FederatedStrategy(**options, seed=config.seed, ledger_path=ledger_path)
+
+
+def _part(name: str, node: DictConfig | None) -> Any:
+    """A part of the round, with its settings checked against its class's types."""
+    if node is None or "_target_" not in node:
+        return None
+    if not is_dataclass(kind := get_class(node._target_)):
+        return build(node)
+    settings = {key: value for key, value in node.items() if key != "_target_"}
+    try:
+        return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(kind), settings))
+    except OmegaConfBaseException as error:
+        raise ValueError(f"{name}.{error.key}: {str(error).splitlines()[0]}") from None
 
 
 def _partition(federation: DictConfig) -> Partition | None:

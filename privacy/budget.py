@@ -18,7 +18,7 @@ class Exposure:
     """How a run will touch the data. All of it is fixed beforehand, and public."""
 
     accounts: int  # one for each client, or one for all if nobody may know who takes part
-    partition: str  # a digest of who holds which records
+    partition: str  # a digest of how the records were dealt
     turns: int  # rounds that the busiest account takes part in
     releases_per_turn: int
     sampling_rate: float

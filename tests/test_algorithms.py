@@ -91,6 +91,12 @@ def test_scaffold_ends_at_the_optimum_that_fedavg_drifts_from(options):
     assert abs(trained(FedAvg(), rounds=30, **options) - OPTIMUM) > 0.05
 
 
+@pytest.mark.filterwarnings("ignore:Too few usable")
+def test_scaffolds_variates_stay_in_step_through_skipped_rounds():
+    options = {"encryption": "ckks", "network": Network(packet_loss=0.3)}
+    assert trained(Scaffold(), rounds=60, **options) == pytest.approx(OPTIMUM, abs=1e-3)
+
+
 def test_scaffold_weights_its_variates_by_client_size():
     records = torch.tensor([[1.0, 1.0], [4, -2], [2, 0], [1, 3]])
     optimum = float((records[:, 0] @ records[:, 1]) / records[:, 0].sum())

@@ -12,7 +12,7 @@ from lightning.pytorch.loggers import CSVLogger
 from scipy import stats
 from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset
 
-from fediod import FederatedStrategy, Privacy, Shares, load_weights, save_model
+from fediod import FederatedStrategy, LabelShards, Privacy, Shares, load_weights, save_model
 from toys import (
     QUIET,
     BatchedProbe,
@@ -475,3 +475,10 @@ def test_a_run_says_when_noise_will_drown_it():
         warnings.simplefilter("always")
         fit(Net(), privacy=Privacy(), clients=5)
     assert not [warning for warning in caught if "drown" in str(warning.message)]
+
+
+def test_the_ledger_tells_nothing_of_a_deal_by_label():
+    for name, seed in (("one", 0), ("other", 1)):
+        options = {"clients": 4, "partition": LabelShards(), "ledger_path": name}
+        fit(Net(), blobs(seed=seed), privacy=Privacy(), **options)
+    assert Path("one").read_text() == Path("other").read_text()

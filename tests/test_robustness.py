@@ -14,7 +14,7 @@ from fediod.federation.attacks import with_flipped_labels
 from fediod.federation.client import ClientHalf
 from fediod.federation.messages import Compressed
 from fediod.privacy.encryption import Ciphertext
-from toys import Net, Probe, Silent, accuracy, blobs, fit, released
+from toys import SPIRALS, Net, Probe, Silent, accuracy, blobs, fit, released
 
 pytestmark = pytest.mark.filterwarnings("ignore:The noise will drown", "ignore:Too few usable")
 
@@ -175,3 +175,34 @@ def test_a_bad_update_neither_poisons_nor_crashes_the_server(options, monkeypatc
         fit(probe := Probe(3), torch.ones(5, 3), clients=5, rounds=rounds, **options)
     step = 1 if "aggregator" in options else 4 / 5
     assert probe.released.tolist() == pytest.approx([rounds * step] * 3, abs=1e-3)
+
+
+def test_a_client_that_diverged_once_comes_back():
+    class Stumbling(Net):
+        def training_step(self, batch, batch_idx):
+            fault = torch.nan if self.current_epoch == 1 else 1
+            return fault * super().training_step(batch, batch_idx)
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters())
+
+    with pytest.warns(UserWarning, match="is left out"):
+        assert fit(Stumbling(), rounds=3).callback_metrics["rejected"] == 0
+
+
+def test_a_tiny_clients_noise_is_not_taken_for_an_attack():
+    options = {"clients": 3, "partition": fediod.Shares([1, 500, 500]), "local_steps": 1}
+    assert fit(Net(), blobs(1001), privacy=Privacy(), **options).callback_metrics["rejected"] == 0
+
+
+def test_an_attack_with_no_attacker_and_a_deadline_for_nobody_are_refused():
+    with pytest.raises(ValueError, match="of 5 clients is none"):
+        fit(Net(), clients=5, attack=fediod.Alie(fraction=0.05))
+    with pytest.raises(ValueError, match="No client can meet"):
+        fit(Net(), network=Network(deadline=0.01))
+
+
+@pytest.mark.parametrize("setting", ["attack.scale=abc", "compression.bits=4.5"])
+def test_a_setting_of_the_wrong_type_is_named(setting, cli):
+    outcome = cli("train", *SPIRALS, "attack=noise", "compression=quantize", setting)
+    assert outcome.err.startswith(f"error: {setting.partition('=')[0]}: Value")

@@ -116,8 +116,9 @@ def test_central_noise_covers_the_rounding_that_encryption_adds():
 
 
 def test_a_fit_gives_the_key_holder_its_quorum_and_bounds_each_summand(monkeypatch):
-    with pytest.raises(ValueError, match="could overflow"):
-        released(torch.full((4, 1), LARGEST_SUM / 3), "none", clients=4, encryption="ckks")
+    records = torch.tensor([[LARGEST_SUM / 3], [torch.nan], [1], [1]])
+    with pytest.warns(UserWarning, match="left out"):
+        assert released(records, "none", clients=4, encryption="ckks") == 0.5
     monkeypatch.setattr(Tally, "add", lambda tally, update, *_: setattr(tally, "total", update))
     with pytest.raises(PermissionError, match="sums of 4"):
         released(torch.eye(4), Privacy(trust="distributed"), clients=4, encryption="ckks")

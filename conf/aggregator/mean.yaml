@@ -1,2 +1,3 @@
-# @package _global_
-aggregator: null
+# Ignored, so that a grid over aggregators can vary them.
+tolerance: null
+mixing: null

@@ -1,2 +1,4 @@
-# @package _global_
-compression: null
+# Ignored, so that a grid over compression can vary them.
+fraction: null
+threshold: null
+bits: null

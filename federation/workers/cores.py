@@ -14,7 +14,6 @@ import torch
 from fediod.federation.workers.jobs import Handler, Job, Outcome
 from fediod.federation.workers.pool import Channel, Elsewhere, Here, Worker, serve
 
-
 # In a fork, collecting the parent's garbage could wait for threads that the fork lacks.
 if sys.platform == "linux":
     os.register_at_fork(after_in_child=gc.freeze)

@@ -1,7 +1,7 @@
 """A worker's part of a round, and what it hands back."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from fediod.federation.client import Client, ClientHalf
@@ -24,7 +24,7 @@ class Job:
 @dataclass
 class Outcome:
     tally: Tally = field(default_factory=Tally)
-    states: ClientStates = field(default_factory=dict)
+    clients: list[Client] = field(default_factory=list)  # as their turn left them
 
 
 Handler = Callable[[Job], Outcome]
@@ -38,18 +38,8 @@ class Runner:
     intake: Intake
 
     def __call__(self, job: Job) -> Outcome:
-        tally, before = Tally(), [replace(client) for client in job.clients]
-        self.intake.receive(self._arrivals(job, tally), job.broadcast, tally)
-        accepted, states = set(tally.senders) - set(tally.rejected), {}
-        for client, earlier in zip(job.clients, before, strict=True):
-            if client.index not in accepted:  # these two must stay in step with the server
-                client.control, client.residual = earlier.control, earlier.residual
-            kept = {
-                k: value for k, value in vars(client).items() if k != "index" and value is not None
-            }
-            if kept:
-                states[client.index] = kept
-        return Outcome(tally, states)
+        self.intake.receive(self._arrivals(job, tally := Tally()), job.broadcast, tally)
+        return Outcome(tally, job.clients)
 
     def _arrivals(self, job: Job, tally: Tally) -> Iterator[Reply]:
         bench, broadcast = self.half.bench, job.broadcast
@@ -71,13 +61,28 @@ class SimulatedClients:
     states: ClientStates
     plan: Plan
     network: Network
+    _waiting: list[Client] = field(default_factory=list)
 
     def exchange(self, broadcast: Broadcast, cohort: Sequence[int]) -> Tally:
         here = [c for c in cohort if not self.network.is_away(self.plan, broadcast.round_index, c)]
         clients = [Client(index, **self.states.get(index, {})) for index in here]
         with isolated_globals():
             outcome = self.handler(Job(broadcast, clients))
-        self.states.update(outcome.states)
+        self._waiting[:] = outcome.clients
         if len(here) < len(cohort) and self.network.deadline:
             outcome.tally.seconds = self.network.deadline
         return outcome.tally
+
+    def acknowledge(self, used: Collection[int], rejected: Collection[int]) -> None:
+        for client in self._waiting:
+            earlier = Client(client.index, **self.states.pop(client.index, {}))
+            if client.index not in used:  # these two must stay in step with the server
+                client.control, client.residual = earlier.control, earlier.residual
+            if client.index in rejected:  # or its NaNs would come back at every turn
+                client.optimizer_state = None
+            state = {
+                name: v for name, v in vars(client).items() if name != "index" and v is not None
+            }
+            if state:
+                self.states[client.index] = state
+        self._waiting.clear()

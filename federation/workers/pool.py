@@ -35,7 +35,7 @@ class Pool:
         for wait in pending:
             outcome = wait()
             merged.tally.merge(outcome.tally)
-            merged.states |= outcome.states
+            merged.clients += outcome.clients
         return merged
 
     def close(self) -> None:

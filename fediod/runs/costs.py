@@ -11,12 +11,12 @@ USAGE = ("cpu_percent", "gpu_percent")
 
 
 def totals(rows: Rows, until: float = math.inf) -> dict[str, Any]:
-    """Sums up to a round. A cost that was never logged is unknown; such a mishap never happened."""
+    """Sums up to a round. What was never logged is unknown."""
     spent = [row for at, row in rows.items() if at <= until]
     logged = {name for row in rows.values() for name in row}
     sums = {name: math.fsum(row.get(name, 0) for row in spent) for name in (*COSTS, *MISHAPS)}
     costs = {name: sums[name] if name in logged else None for name in COSTS}
-    return costs | {name: round(sums[name]) for name in MISHAPS}
+    return costs | {name: round(sums[name]) if name in logged else None for name in MISHAPS}
 
 
 def cost_to_target(rows: Rows, score: str, target: float | None) -> dict[str, Any] | None:
