@@ -70,7 +70,8 @@ class DeferredLinear:
 
 def _times_transposed(left: Tensor, right: Tensor) -> Tensor:
     # Torch's own float32 product goes through MKL, which on AMD cores is half as fast as oneDNN.
-    if left.is_cpu and left.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+    suits = left.is_cpu and left.dtype == torch.float32 and left.numel()
+    if suits and torch.backends.mkldnn.is_available():
         return torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
     return F.linear(left, right)
 

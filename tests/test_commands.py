@@ -100,7 +100,7 @@ def test_a_users_mechanism_by_target(cli, summary, unit):
         ("privacy=gauss", "gaussian"),
         ("privacy.mechanism=gauss", "Installed: gaussian"),
         ("privacy.unit=site", "record or client"),
-        ("privacy.trust=central", "Use local"),
+        ("privacy.trust=distributed", "Add encryption=ckks"),
         ("privacy.public_data=true", "privacy=none"),
         ("federation.clients=0", "clients"),
         ("federation.clients=11", "too few"),

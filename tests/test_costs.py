@@ -29,7 +29,7 @@ def test_costs_add_up_to_the_first_round_at_the_target():
     assert cost_to_target(ROWS, "val/loss", 1.5) == reached
     assert cost_to_target(ROWS, "val/accuracy", 0)["upload_mb"] == 0
     assert cost_to_target(ROWS, "val/accuracy", 0.96) is None
-    mishaps = {"lost": 0, "rejected": 0, "skipped": 1}
+    mishaps = {"lost": None, "rejected": None, "skipped": 1}
     assert totals(ROWS) == {"seconds": 7, "upload_mb": 70} | unknown | mishaps
 
 
@@ -59,7 +59,7 @@ def test_cpu_use_counts_a_forked_worker():
     worker.start()
     logged, meter = {}, UsageMeter(private=False)
     strategy = SimpleNamespace(root_device=torch.device("cpu"))
-    trainer = SimpleNamespace(global_step=0, strategy=strategy)
+    trainer = SimpleNamespace(global_step=0, strategy=strategy, callback_metrics={"seconds": 1})
     meter.on_train_start()
     started = time.perf_counter()
     meter.on_train_batch_start(trainer)

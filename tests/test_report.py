@@ -40,7 +40,7 @@ def test_seeds_are_averaged_and_nothing_else_is(cli, summary):
     assert float(cells[2]["std"]) == pytest.approx(abs(a - b) / 2**0.5)
 
     page = Path("sweep/report/report.html").read_text()
-    assert page.count('src="data:image/png') == len(list(Path("sweep/report").glob("*.png"))) == 4
+    assert page.count('src="data:image/png') == len(list(Path("sweep/report").glob("*.png"))) == 5
     assert "http" not in page.replace("base64,", "\0").split("\0")[0]
     assert "federation.clients=999" in page
 
