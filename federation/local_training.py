@@ -1,6 +1,5 @@
 """Clients that train as usual, and then protect their whole update, or don't."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -24,18 +23,19 @@ class LocalTraining(ClientHalf):
 
     def __init__(self, bench: Workbench) -> None:
         super().__init__(bench)
-        self._tallest: float | None = None  # the most clients that have not failed in one stack
+        self._tallest: int | None = None  # the most clients that have not failed in one stack
 
     def trained(self, clients: Sequence[Client], broadcast: Broadcast) -> Iterator[Upload]:
         bench = self.bench
         if self._tallest is None:
             optimizer = bench.begin(bench.replica, clients[0], broadcast)
-            self._tallest = math.inf if takes_plain_steps(bench, optimizer) else 0
+            self._tallest = len(bench.plan.sizes) if takes_plain_steps(bench, optimizer) else 0
         for _, group in groupby(clients, lambda client: bench.plan.sizes[client.index]):
             waiting = list(group)
-            height = self._tallest and stack_height(bench, waiting[0])
+            count = len(waiting)
             while waiting:
-                count = int(min(height, self._tallest, len(waiting)))
+                if count := min(count, len(waiting), self._tallest):
+                    count = stack_height(bench, waiting[0], count)
                 if count == 0:
                     yield self.alone(waiting.pop(0), broadcast)
                 elif uploads := self._try_stack(waiting[:count], broadcast):

@@ -23,6 +23,8 @@ from fediod.federation.replica import DATA_HOOKS, Replica
 from fediod.federation.seeding import python_generators
 
 _STACK_VALUES = {"cpu": 2**22, "accelerator": 2**27}
+# A stack has overheads of its own. Either of these pays for them.
+_FEWEST_CLIENTS, _FEWEST_DEFERRED = 8, 2**19
 
 
 def takes_plain_steps(bench: Workbench, optimizer: LocalOptimizer) -> bool:
@@ -39,16 +41,17 @@ def takes_plain_steps(bench: Workbench, optimizer: LocalOptimizer) -> bool:
     )
 
 
-def stack_height(bench: Workbench, client: Client) -> int:
-    """How many clients like this one to train at a time; 0 if the plain loop is as fast."""
+def stack_height(bench: Workbench, client: Client, most: int) -> int:
+    """How many of `most` clients like this one to stack; 0 if the plain loop is as fast."""
     module, rows = bench.replica.module, _rows(bench, client)
-    deferred = [layer for layer in module.modules() if pays_off(layer, rows)]
+    deferred = [layer.weight.shape for layer in module.modules() if pays_off(layer, rows)]
+    shared = sum(shape.numel() for shape in deferred)
+    values = 8 * (bench.layout.size - shared) + rows * sum(map(sum, deferred))  # for each client
     on_cpu = module.device.type == "cpu"
+    height = min(most, max(_STACK_VALUES["cpu" if on_cpu else "accelerator"] // values, 1))
     if on_cpu and any(isinstance(layer, _ConvNd) for layer in module.modules()):
-        return min(len(deferred), 1)  # grouped convolutions are slower there than single ones
-    own_weights = bench.layout.size - sum(layer.weight.numel() for layer in deferred)
-    values = 8 * own_weights + sum(rows * sum(layer.weight.shape) for layer in deferred)
-    return max(_STACK_VALUES["cpu" if on_cpu else "accelerator"] // values, min(len(deferred), 1))
+        height = min(height, 1)  # grouped convolutions are slower there than single ones
+    return height if height >= _FEWEST_CLIENTS or shared >= _FEWEST_DEFERRED else 0
 
 
 class Stack(nn.Module):

@@ -378,7 +378,7 @@ class RememberingInABuffer(Probe):
 @pytest.mark.parametrize("unstacked", [{}, {"gradient_clip_val": 9}])
 def test_one_clients_data_does_not_linger_into_the_next_ones_update(module, unstacked):
     privacy, options = Privacy(Silent(), unit="client"), {"workers": 1, "trainer": unstacked}
-    assert released(torch.eye(2), privacy, module, clients=2, **options).tolist() == [0.5, 0.5]
+    assert released(torch.eye(8), privacy, module, clients=8, **options).tolist() == [1 / 8] * 8
 
 
 @units

@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from fediod import Privacy, Shares
-from fediod.federation import local_training
+from fediod.federation import local_training, stacking
 from fediod.federation.stacking import Stack
 from toys import Silent, fit, weights
 
@@ -61,6 +61,7 @@ def heights(monkeypatch):
         return uploads
 
     monkeypatch.setattr(Stack, "run", spy)
+    monkeypatch.setattr(stacking, "_FEWEST_DEFERRED", 0)
     return seen
 
 
@@ -117,3 +118,12 @@ def test_a_client_cannot_touch_the_others_in_its_stack(heights):
 
     assert (updates(torch.nan) != updates(1)).any(1).sum() == 1
     assert set(heights) == {4}
+
+
+@pytest.mark.parametrize(("clients", "expected"), [(4, set()), (10, {10})])
+def test_too_few_clients_to_pay_for_a_stack_take_the_plain_loop(
+    clients, expected, heights, monkeypatch
+):
+    monkeypatch.setattr(stacking, "_FEWEST_DEFERRED", 2**19)
+    trained(Wide(), clients=clients)
+    assert set(heights) == expected
