@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from torch.utils.data import DataLoader
 
 from fediod.datamodules.augmentation import Augmentation, Example
 from fediod.datamodules.detection import DetectionDataModule, DetectionDataset, scale_labels
@@ -71,3 +72,11 @@ class FolderData(DetectionDataModule):
             return dataset
         sites = (self._survey.layout.site_of(record.entry) for record in self._survey.split(split))
         return replace(dataset, owners=[self.sites.index(site) for site in sites])
+
+    def train_dataloader(self) -> DataLoader:
+        if not self._survey.split("train"):
+            raise ValueError(
+                f"{self._survey.layout.root} has no image to train on: all of them validate or "
+                "test. Add others, or lower data.val_share and data.test_share."
+            )
+        return super().train_dataloader()

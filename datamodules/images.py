@@ -44,7 +44,7 @@ def read_header(path: Path) -> Header:
     too_large = f"{path}: it has more than the limit of {MAX_MEGAPIXELS} megapixels."
     try:
         with Image.open(path, formats=_FORMATS) as image:
-            (width, height), kind = image.size, image.format
+            (width, height), kind, mode = image.size, image.format, image.mode
             # Only EXIF counts, as in OpenCV. PNG's own reader would decode the whole image first.
             image.info = {key: value for key, value in image.info.items() if key == "exif"}
             orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
@@ -55,6 +55,8 @@ def read_header(path: Path) -> Header:
         raise ValueError(f"{path}: {cause}.") from error
     if width * height > MAX_MEGAPIXELS * 1e6:
         raise ValueError(too_large)
+    if mode == "F":
+        raise ValueError(f"{path}: its pixels are floating-point: save it with 8 or 16 bits.")
     orientation = orientation if orientation in range(1, 9) else 1
     swapped = orientation > 4 and kind != "TIFF"  # Pillow gives a TIFF's size upright
     return Header(
@@ -81,7 +83,10 @@ def read_reduced(path: Path, size: int) -> tuple[NDArray, float]:
 
 
 def _decode(path: Path, reduction: int) -> NDArray:
-    pixels = cv2.imdecode(np.fromfile(path, np.uint8), _DECODE_FLAGS[reduction])
+    try:
+        pixels = cv2.imdecode(np.fromfile(path, np.uint8), _DECODE_FLAGS[reduction])
+    except cv2.error as error:
+        raise ValueError(f"{path}: OpenCV can't decode it ({error.err}).") from error
     if pixels is None:
         raise ValueError(f"{path}: the image is damaged or cut short.")
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, pixels)

@@ -28,9 +28,8 @@ _SPLIT_NAMES = {
 
 _SPLIT_FOLDER = re.compile(rf"({'|'.join(_SPLIT_NAMES)})[ _-]?(\d{{4}}|set|data|images|labels)?")
 
-Key = tuple[
-    str, ...
-]  # a path without its suffix and the folders that only say "images" or "labels"
+# A path without its suffix and the folders that only say "images" or "labels".
+Key = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -62,11 +61,19 @@ class Layout:
         self.faults: list[str] = []
         self.entries: list[Entry] = []
 
-        listed = self._listed_splits(others)
+        lists = {path: self._listed(path) for path in others if _split_listed_in(path)}
+        listed = {key: _split_listed_in(path) for path, keys in lists.items() for key in keys}
         for key, photos in images.items():
             own = [path for path in texts.get(key, []) if fnmatch(self._name(path), labels)]
             self._pair(key, photos, own, listed.get(key, "train"))
-        self.holds_out = all(entry.split == "train" for entry in self.entries)
+        filled = {entry.split for entry in self.entries}
+        self.faults += [  # or other photos than the user chose would become public
+            f"{path}: no image is where it says. Give names or paths from that folder, as in "
+            "images/0001.jpg."
+            for path, keys in lists.items()
+            if keys and keys.isdisjoint(images) and _split_listed_in(path) not in filled
+        ]
+        self.holds_out = filled <= {"train"}
         if self.holds_out:
             self.entries = _hold_out(self.entries, val_share, test_share)
 
@@ -101,22 +108,17 @@ class Layout:
             grouped[_key(path.relative_to(self.root))].append(path)
         return dict(sorted(grouped.items()))
 
-    def _listed_splits(self, texts: list[Path]) -> dict[Key, str]:
-        """From VOC's `ImageSets/Main/val.txt`, and YOLO's `val.txt` of paths."""
-        splits = {}
-        for path in texts:
-            split, folder = _SPLIT_NAMES.get(path.stem.lower()), path.parent.relative_to(self.root)
-            if split in ("val", "test") and path.suffix.lower() == ".txt":
-                base = folder.parent if folder.name == "Main" else folder
-                for line in path.read_text("utf-8-sig", "replace").splitlines():
-                    listed = PureWindowsPath(line.strip())  # it takes either slash
-                    is_file = listed.suffix.lower() in IMAGE_SUFFIXES
-                    image = base / (listed.as_posix() + ("" if is_file else ".jpg"))
-                    inside = image.is_relative_to(self.root.resolve())
-                    splits[_key(image.relative_to(self.root.resolve()) if inside else image)] = (
-                        split
-                    )
-        return splits
+    def _listed(self, path: Path) -> set[Key]:
+        """The photos in VOC's `ImageSets/Main/val.txt`, or in YOLO's `val.txt` of paths."""
+        root, folder = self.root.resolve(), path.parent.relative_to(self.root)
+        base = folder.parent if folder.name == "Main" else folder
+        keys = set()
+        for line in filter(str.strip, path.read_text("utf-8-sig", "replace").splitlines()):
+            listed = PureWindowsPath(line.strip())  # it takes either slash
+            is_file = listed.suffix.lower() in IMAGE_SUFFIXES
+            image = base / (listed.as_posix() + ("" if is_file else ".jpg"))
+            keys.add(_key(image.relative_to(root) if image.is_relative_to(root) else image))
+        return keys
 
     def _looks_like_a_label(self, path: Path) -> bool:
         stem, in_lists = path.stem.lower(), "ImageSets" in path.relative_to(self.root).parts
@@ -132,6 +134,12 @@ def visible_files(root: Path, above: frozenset[Path] = frozenset()) -> Iterator[
         for path in sorted(root.iterdir()):
             if not path.name.startswith((".", "__MACOSX")):
                 yield from visible_files(path, above | {real}) if path.is_dir() else [path]
+
+
+def _split_listed_in(path: Path) -> str:
+    """`val` or `test`, if the file's name is that of such a list."""
+    split = _SPLIT_NAMES.get(path.name.lower().removesuffix(".txt"))
+    return split if split in ("val", "test") else ""
 
 
 def _key(path: PurePath) -> Key:

@@ -37,7 +37,7 @@ class Survey:
         self.faults += [fault for _, faults in results for fault in faults]
         self.records, self.copies = _without_copies([record for record, _ in results if record])
         self.class_names = self._allowed or self._found_classes()
-        self.faults += self._lookalikes()
+        self.faults += self._lookalikes() + self._unnamed()
         if not self.faults:
             self.faults = self._gaps()
 
@@ -143,6 +143,16 @@ class Survey:
                 cause = f"is {name!r} the class {other!r}? Mend it, or list both in classes.txt."
                 faults += [f"{path}: {cause}" for path in files[name]]
         return faults
+
+    def _unnamed(self) -> list[str]:
+        """Beside named classes, YOLO's bare indices would silently become further ones."""
+        bare = [r.entry.label for r in self.records if any(type(b.name) is int for b in r.boxes)]
+        if not bare or all(name.isdecimal() for name in self.class_names):
+            return []
+        return [
+            f"{bare[0]}: nothing names the class indices in {len(bare)} such files, though other "
+            "classes have names. Put a classes.txt in their folder, or above it."
+        ]
 
     def _gaps(self) -> list[str]:
         if not self.records:

@@ -1,7 +1,9 @@
 """A user's folder as a data set, and `fediod inspect`."""
 
 import csv
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import cv2
@@ -54,6 +56,29 @@ def test_vocs_lists_of_splits():
     assert stems(FolderData("d")) == [[0, 3], [1], [2]]
 
 
+def test_a_list_that_finds_no_image_makes_no_others_public():
+    fill("d/images", "d/labels")
+    put("d/test.txt", "\n")
+    put("d/val.txt", "D:\\work\\images\\1.png\n")
+    with pytest.raises(ValueError, match=r"val.txt: no image is where it says"):
+        FolderData("d")
+    put("d/val.txt", f".\\images\\1.png\n{Path('d/images/2.png').resolve()}\n")
+    assert stems(FolderData("d"))[:2] == [[0, 3], [1, 2]]
+
+
+def test_a_stale_list_does_no_harm_beside_its_splits_folder():
+    fill("d/train")
+    fill("d/val", numbers=[4])
+    put("d/val.txt", "/elsewhere/val/4.png\n")
+    assert stems(FolderData("d"))[1] == [4]
+
+
+def test_a_folder_with_nothing_to_train_on_says_so():
+    fill("d")
+    with pytest.raises(ValueError, match="no image to train on"):
+        FolderData("d", test_share=1).train_dataloader()
+
+
 def test_a_val_folder_alone_also_tests_and_nothing_else_becomes_public():
     fill("d/north", numbers=range(10))
     fill("d/val", numbers=(10, 11))
@@ -95,6 +120,13 @@ def test_sites_are_clients_and_may_number_their_classes_differently():
 def test_unnamed_yolo_classes_are_called_by_their_index():
     fill("d", kind="yolo", numbers=(1, 3, 5))
     assert FolderData("d").class_names == ("0", "1")
+
+
+def test_unnamed_yolo_classes_never_join_named_ones():
+    fill("d/images", "d/labels", "yolo")
+    put("d/images/classes.txt", "pole\nnest\n")
+    with pytest.raises(ValueError, match="nothing names the class indices in 4"):
+        FolderData("d")
 
 
 def test_a_mistyped_class_is_a_fault_unless_it_is_listed():
@@ -222,6 +254,17 @@ def test_inspect_counts_lists_and_draws_even_with_faults(cli):
     outcome = cli("inspect", "data.root=d", "pictures=0", "out=again")
     assert (outcome.code, "site north" in outcome.out) == (1, True)
     assert "north/0.txt:1:" in outcome.err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_inspect_takes_names_that_are_not_utf8(cli):
+    site = os.fsdecode("绝缘子".encode("gbk"))
+    fill(f"d/{site}")
+    fill("d/south", numbers=range(4, 8))
+    put(f"d/{site}/9.png", photo())
+    outcome = cli("inspect", "data.root=d", "pictures=0", "out=seen")
+    assert outcome.code == 0, outcome.err
+    assert len(Path("seen/files.csv").read_text().splitlines()) == 10
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,20 @@ def test_a_corner_just_outside_the_image_keeps_its_rectangle(kind):
     assert found.box == pytest.approx(box, abs=0.02)
 
 
+def test_cvats_rotated_box_is_not_taken_for_a_level_one():
+    def faults(degrees):
+        turn = tags(attributes=tags(attribute=tags(name="rotation", value=degrees)))
+        return read(xml([level_object("pole", 10, 10, 50, 20) + turn]))[1]
+
+    assert faults(0.0) == []
+    assert "a.xml:3: CVAT's `rotation`" in faults(30.0)[0]
+
+
+def test_a_listed_name_keeps_its_number_without_a_difficulty():
+    found, _ = read(f"{LINE} type 1\n{LINE} type 2 0", listed=("type 1", "type 2"))
+    assert [box.name for box in found] == ["type 1", "type 2"]
+
+
 def test_a_box_whose_centre_is_outside_is_cut_to_the_image():
     (found,), _ = read("-60 10 40 10 40 20 -60 20 pole 0")
     assert found.box == pytest.approx((20, 15, 40, 10, 0), abs=1e-3)

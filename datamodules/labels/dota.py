@@ -16,6 +16,8 @@ def parse_line(
     corners = [number(text) for text in coordinates]
     with_difficulty = _WITH_DIFFICULTY.fullmatch(rest)
     name = with_difficulty["name"] if with_difficulty else rest
+    if rest in known and name not in known:  # `pole 2`, without a difficulty
+        return rest, corners
     first, last = (re.split(r"[\s,;]", name)[end] for end in (0, -1))
     is_plain = first and not (is_number(first) or is_number(last))
     if not (is_plain or (with_difficulty and (name in known or name.isdecimal()))):

@@ -66,6 +66,8 @@ def _corners(element: Element) -> list[float]:
     if (box := element.find("bndbox")) is not None:
         if box.find("angle") is not None:
             raise ValueError("an <angle> in <bndbox> has no agreed meaning: use <robndbox>")
+        if number(element.findtext("attributes/attribute[name='rotation']/value") or "0"):
+            raise ValueError("CVAT's `rotation` attribute is not read: export as YOLO-OBB")
         left, top, right, bottom = _numbers(box, "xmin", "ymin", "xmax", "ymax")
         return [left, top, right, top, right, bottom, left, bottom]
     raise ValueError("the object has neither <bndbox> nor <robndbox>")

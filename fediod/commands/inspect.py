@@ -45,15 +45,15 @@ def _check_folder(config: DictConfig, out: Path) -> None:
     survey = Survey(layout, data.class_names)
 
     if survey.records:
-        print(_counts(survey))
+        print(_printable(_counts(survey)))
         write_table(listing, _listing(survey))
         for record in _varied(survey)[: config.pictures]:
             _draw(record, survey, pictures / f"{record.entry.image.relative_to(layout.root)}.jpg")
         for note in survey.notes():
-            print(f"\n{note}")
+            print(f"\n{_printable(note)}")
         print(f"\nEvery file, with its split: {listing}")
     if pictures.exists():
-        print(f"The labels as they were read: {pictures}")
+        print(f"The labels as they were read (as private as the images): {pictures}")
     survey.check()
     print("No faults.")
 
@@ -82,16 +82,17 @@ def _counts(survey: Survey) -> str:
 
 
 def _listing(survey: Survey) -> list[dict[str, Any]]:
-    used: list[dict[str, Any]] = [
-        {
-            "file": str(record.entry.image),
-            "use": _group(record, survey),
-            "objects": len(record.boxes),
-        }
-        for record in survey.records
+    used = [(str(r.entry.image), _group(r, survey), len(r.boxes)) for r in survey.records]
+    unused = [(file, why, None) for why, files in survey.left_out().items() for file in files]
+    return [
+        {"file": _printable(file), "use": _printable(use), "objects": objects}
+        for file, use, objects in (*used, *unused)
     ]
-    unused = survey.left_out().items()
-    return [*used, *({"file": file, "use": reason} for reason, files in unused for file in files)]
+
+
+def _printable(text: str) -> str:
+    """A zip file from Windows can leave names that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _varied(survey: Survey) -> list[Record]:
