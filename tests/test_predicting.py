@@ -55,6 +55,18 @@ def test_the_kind_of_drawing_changes_no_result(cli):
     assert not Path("none/a.jpg").exists()
 
 
+@pytest.mark.filterwarnings("default::UserWarning")
+def test_images_that_cannot_be_read_are_named_and_stop_nothing(cli):
+    put("photos/a.bmp", Image.new("1", (1_100_000, 1)))
+    put("photos/b.tif", Image.new("F", (9, 9)))
+    put("photos/c.HEIC", b"")
+    put("photos/d.png", photo())
+    outcome = cli("predict", "weights=public", "source=photos", "out=found")
+    for cause in ("a.bmp: OpenCV can't decode", "b.tif: its pixels are floating", "such as c.HEIC"):
+        assert cause in outcome.err
+    assert {path.name for path in Path("found").iterdir()} == {"d.png", "predictions.json"}
+
+
 def test_two_photos_never_share_a_label_file(cli):
     put("photos/a.jpg", photo())
     put("photos/a.png", photo())

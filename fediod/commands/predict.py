@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ from fediod.runs.files import write
 from fediod.runs.pictures import draw_detections, write_image
 
 _CHOICES = {"drawings": ("reduced", "full", "none"), "labels": ("dota", "yolo", None)}
+_OTHER_IMAGES = (".avif", ".dng", ".gif", ".heic", ".heif", ".jfif", ".jp2")
 
 
 @dataclass(frozen=True)
@@ -101,13 +103,16 @@ def _find_photos(source: Path) -> dict[str, Path]:
     if not source.exists():
         raise FileNotFoundError(f"There is no image or folder {source}.")
     root, paths = (source, visible_files(source)) if source.is_dir() else (source.parent, [source])
-    photos = {
-        path.relative_to(root).as_posix(): path
-        for path in paths
-        if path.suffix.lower() in IMAGE_SUFFIXES
-    }
+    files = {path.relative_to(root).as_posix(): path for path in paths}
+    photos = {name: path for name, path in files.items() if path.suffix.lower() in IMAGE_SUFFIXES}
     if not photos:
         raise ValueError(f"{source} holds no image ({', '.join(sorted(IMAGE_SUFFIXES))}).")
+    if skipped := [name for name, path in files.items() if path.suffix.lower() in _OTHER_IMAGES]:
+        warnings.warn(
+            f"Images in formats that are not read are left out: {len(skipped)}, such as "
+            f"{skipped[0]}.",
+            stacklevel=2,
+        )
     return photos
 
 
