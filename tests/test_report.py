@@ -86,6 +86,13 @@ def test_choices_get_short_names():
     ]
 
 
+def test_runs_without_an_attack_are_alike_whatever_their_fraction():
+    runs = [{"attack.fraction": 0.1}, {"attack.fraction": 0.2}]
+    runs.append({"attack._target_": "fediod.Alie", "attack.fraction": 0.2})
+    names = [names["attack"] for names in choice_names(runs)]
+    assert names == ["no attack", "no attack", "alie 0.2"]
+
+
 def write_run(score, **settings):
     """A run that gains `score / 4` in each of four rounds."""
     folder = RunFolder(Path("sweep", str(len(list(Path().glob("sweep/*"))))))

@@ -12,8 +12,10 @@ from fediod.report.panels import Panel, make_panels
 from fediod.report.runs import NO_GUARANTEE, NO_PRIVACY, Cell, group_by, mean_and_spread, name_order
 
 _MAX_COLUMNS = 3
+_MAX_ACROSS = 9  # scores that fit side by side in a heat map
 _FAR = 3
 _WIDE_RANGE = 10  # costs that differ by more get a logarithmic axis
+_STYLES = (".-", "x--", "+:")
 _COST_LABELS = {
     "round": "round",
     "upload_mb": "MB uploaded so far",
@@ -57,7 +59,9 @@ def heat_maps(cells: Sequence[Cell], metric: str) -> Figure | None:
     scores = [cell.score(metric)[0] for panel in panels for cell in panel.cells]
     finite = [score for score in scores if np.isfinite(score)] or [0]
     for axes, panel in zip(grid, panels, strict=True):
-        places = [[cell.factors.get(key, "") for key in panel.factors] for cell in panel.cells]
+        many = len({cell.factors.get(panel.factors[0]) for cell in panel.cells}) > _MAX_ACROSS
+        keys = panel.factors[::-1] if many else panel.factors
+        places = [[cell.factors.get(key, "") for key in keys] for cell in panel.cells]
         columns, rows = (sorted(set(names), key=name_order) for names in zip(*places, strict=True))
         values = np.full((len(rows), len(columns)), np.nan)
         for cell, (across, down) in zip(panel.cells, places, strict=True):
@@ -68,7 +72,7 @@ def heat_maps(cells: Sequence[Cell], metric: str) -> Figure | None:
         axes.imshow(values, "Blues", aspect="auto", vmin=min(finite), vmax=max(finite))
         axes.set_xticks(range(len(columns)), columns, rotation=30, ha="right")
         axes.set_yticks(range(len(rows)), rows)
-        x, y = (_epsilon_label(panel.promise) if k == "epsilon" else k for k in panel.factors)
+        x, y = (_epsilon_label(panel.promise) if k == "epsilon" else k for k in keys)
         _label(axes, panel.promise, panel.title, x, y)
     return figure
 
@@ -81,11 +85,12 @@ def learning_curves(cells: Sequence[Cell], metric: str, cost: str = "round") -> 
     figure, grid = _grid(len(panels), sharey=True)
     for axes, panel in zip(grid, panels, strict=True):
         ends = []
-        for cell in panel.cells:
+        for index, cell in enumerate(panel.cells):
             curve = cell.curve(name)
             mean, spread = np.array(list(curve.values())).T
             x = [cell.spent(cost, at) for at in curve]
-            (line,) = axes.plot(x, mean, ".-", label=_name(cell, panel))
+            style = _STYLES[index // 10 % len(_STYLES)]  # the ten colours repeat
+            (line,) = axes.plot(x, mean, style, label=_name(cell, panel))
             axes.fill_between(x, mean - spread, mean + spread, fc=line.get_color(), alpha=0.15)
             ends.append(x[-1])
         if max(ends) > _WIDE_RANGE * min(ends):
@@ -169,7 +174,8 @@ def _label(axes: Axes, promise: str, title: str, x: str, y: str) -> None:
             frameon=False,
             ncols=2,
             loc="upper center",
-            bbox_to_anchor=(0.5, -0.16),
+            bbox_to_anchor=(0.5, 0),
+            borderaxespad=4.5,
         )
 
 
