@@ -15,6 +15,7 @@ _MAX_COLUMNS = 3
 _MAX_ACROSS = 9  # scores that fit side by side in a heat map
 _FAR = 3
 _WIDE_RANGE = 10  # costs that differ by more get a logarithmic axis
+_COLOURS = 10  # curves that matplotlib tells apart by colour
 _STYLES = (".-", "x--", "+:")
 _COST_LABELS = {
     "round": "round",
@@ -81,7 +82,8 @@ def learning_curves(cells: Sequence[Cell], metric: str, cost: str = "round") -> 
     """Validation scores against the round, or against what the rounds so far have cost."""
     name = cells[0].runs[0].validation_name(metric) or ""
     shown = [cell for cell in cells if cell.spent(cost, max(cell.curve(name), default=0)) > 0]
-    panels = make_panels(shown, factors=2 if _varies_epsilon(cells) else 1)
+    factors = 2 if _varies_epsilon(cells) else 1
+    panels = make_panels(shown, factors=len(shown) if len(shown) <= _COLOURS else factors)
     figure, grid = _grid(len(panels), sharey=True)
     for axes, panel in zip(grid, panels, strict=True):
         ends = []
@@ -89,12 +91,14 @@ def learning_curves(cells: Sequence[Cell], metric: str, cost: str = "round") -> 
             curve = cell.curve(name)
             mean, spread = np.array(list(curve.values())).T
             x = [cell.spent(cost, at) for at in curve]
-            style = _STYLES[index // 10 % len(_STYLES)]  # the ten colours repeat
+            style = _STYLES[index // _COLOURS % len(_STYLES)]
             (line,) = axes.plot(x, mean, style, label=_name(cell, panel))
             axes.fill_between(x, mean - spread, mean + spread, fc=line.get_color(), alpha=0.15)
             ends.append(x[-1])
         if max(ends) > _WIDE_RANGE * min(ends):
             axes.set_xscale("log", nonpositive="mask")
+            axes.xaxis.set_major_formatter("{x:g}")  # the default is mathtext, which is off
+            axes.tick_params("x", which="minor", labelbottom=False)
         elif cost == "round":
             axes.locator_params("x", integer=True)
         _label(axes, panel.promise, panel.title, _COST_LABELS[cost], f"validation {metric}")

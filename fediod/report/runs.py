@@ -31,6 +31,7 @@ _NOT_A_VARIANT = (
     "model.optimization",
     "model.image_size",
     "data.root",
+    "trainer.check_val_every_n_epoch",
 )
 _NOT_THE_TASK = ("data.batch_size", "data.augmentation", "data.image_size", "data._target_")
 
