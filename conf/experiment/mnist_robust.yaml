@@ -14,6 +14,8 @@ privacy:
 aggregator:
   # Noised updates lie nearer to a forged average than to each other, so mixing would favour it.
   mixing: ${fediod.per_record:none,nearest}
+  # Noise hides some faulty values among the honest ones, so more must be trimmed.
+  tolerance: ${fediod.per_record:0.4,0.2}
 federation:
   clients: 20
   partition: dirichlet
