@@ -94,7 +94,7 @@ def _probe(replica: Replica, records: Records, public: Dataset | None) -> int:
         raise _ObjectionError("a batch transfer hook could mix them")
     count = 0 if public is None else len(public)  # type: ignore[arg-type]
     if public is None or count < 2:
-        raise _ObjectionError("there are no validation records to check that on")
+        raise _ObjectionError("there are fewer than two validation records to check that on")
     exact = Replica(replica.module, replace(replica.trainer, autocast=nullcontext))
     spread = np.unique(np.arange(_PROBE_RECORDS) * count // _PROBE_RECORDS)  # over all classes
     sample = (replace(records, dataset=public), spread, spread.tolist())
