@@ -47,6 +47,9 @@ class DeferredLinear:
         rows = slice(self._rows, self._rows + inputs.shape[1])
         self._inputs[:, rows], self._steps[:, rows], self._rows = inputs, steps, rows.stop
 
+    def release(self) -> None:
+        del self._layer.forward
+
     def write_change(self, client: int, out: Tensor) -> None:
         rows = slice(self._rows)
         out.copy_(_times_transposed(self._steps[client, rows].T, self._inputs[client, rows].T))

@@ -24,6 +24,7 @@ class LocalTraining(ClientHalf):
     def __init__(self, bench: Workbench) -> None:
         super().__init__(bench)
         self._tallest: int | None = None  # the most clients that have not failed in one stack
+        self._scratch: Replica | None = None
 
     def trained(self, clients: Sequence[Client], broadcast: Broadcast) -> Iterator[Upload]:
         bench = self.bench
@@ -65,11 +66,20 @@ class LocalTraining(ClientHalf):
         module.on_train_epoch_end()
         return optimizer
 
+    def scratch(self) -> Replica:
+        """A replica with no trace of any client: a new one, unless the module keeps no state."""
+        original = self.bench.replica
+        if self._scratch is None or not declares_independence(type(original.module)):
+            self._scratch = original.copy()
+        else:
+            self._scratch.restore(original, skipping=self.bench.layout.shapes)
+        return self._scratch
+
     def _try_stack(self, clients: list[Client], broadcast: Broadcast) -> Iterator[Upload] | None:
         try:
-            return Stack(self.bench, self.bench.replica.copy(), clients, broadcast).run()
+            return Stack(self.bench, self.scratch(), clients, broadcast).run()
         except Exception:  # if it is the user's own error, the plain loop raises it again
-            self._tallest = 1 if len(clients) > 1 else 0
+            self._tallest, self._scratch = 1 if len(clients) > 1 else 0, None
             return None
 
 
@@ -107,16 +117,14 @@ class PerClient(LocalTraining):
     """Ordinary training, then the whole update is clipped and noised.
 
     A module and an optimiser that have trained hold un-noised traces of the data, which must reach
-    neither the next client nor a checkpoint. So each turn has a new optimiser, and a new copy of
-    the module unless that declares that it keeps no state.
+    neither the next client nor a checkpoint. So each turn has a new optimiser, and a scratch
+    replica.
     """
 
     def __init__(self, bench: Workbench, release: NoisedSum) -> None:
         super().__init__(bench)
         self._release = release
         fix_statistics(bench.replica.module)
-        reusable = declares_independence(type(bench.replica.module))
-        self._scratch = bench.replica.copy() if reusable else None
 
     def uploads(self, clients: Sequence[Client], broadcast: Broadcast) -> Iterator[Upload]:
         for client, update, _ in self.trained(clients, broadcast):
@@ -124,8 +132,5 @@ class PerClient(LocalTraining):
             yield client, self._release.at_client([[update[None]]], broadcast.level, random), {}
 
     def alone(self, client: Client, broadcast: Broadcast) -> Upload:
-        bench = self.bench
-        replica = self._scratch or bench.replica.copy()
-        replica.restore(bench.replica, skipping=bench.layout.shapes)
-        self.train(replica, client, broadcast)
-        return client, bench.update(replica, broadcast), {}
+        self.train(replica := self.scratch(), client, broadcast)
+        return client, self.bench.update(replica, broadcast), {}

@@ -55,7 +55,7 @@ def stack_height(bench: Workbench, client: Client, most: int) -> int:
 
 
 class Stack(nn.Module):
-    """One turn of clients of one size. It takes over `replica`, which then is of no other use."""
+    """One turn of clients of one size. It has `replica` until its uploads are taken."""
 
     def __init__(
         self, bench: Workbench, replica: Replica, clients: Sequence[Client], broadcast: Broadcast
@@ -87,6 +87,8 @@ class Stack(nn.Module):
         ]
         for number, batches in enumerate(zip(*streams, strict=True)):
             self._step(tree_map(_stacked, *map(self._replica.transfer, batches)), number)
+        for layer in self._deferred.values():
+            layer.release()
         return self._uploads()
 
     def forward(self, batch: Any, number: int) -> Tensor:

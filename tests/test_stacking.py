@@ -19,6 +19,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:The noise will drown")
 class Wide(LightningModule):
     """Its first two layers are wide enough to defer."""
 
+    independent_records = True  # so that one replica serves stack after stack
+
     def __init__(self, middle=None, quirk=None, **options):
         super().__init__()
         self.quirk, self.options = quirk, options

@@ -1,11 +1,9 @@
 """From the command line through Hydra to a command, and from an exception to one message."""
 
-import ctypes
 import gc
 import logging
 import multiprocessing
 import os
-import platform
 import sys
 import warnings
 from functools import cache
@@ -23,6 +21,7 @@ from omegaconf.errors import OmegaConfBaseException
 from tqdm import tqdm
 
 from fediod.commands.arguments import for_hydra
+from fediod.commands.memory import tune_allocator
 from fediod.conf.resolvers import register_resolvers
 from fediod.conf.schemas import register_schemas
 from fediod.runs.sweep import note_failure
@@ -64,21 +63,13 @@ def _job(config: DictConfig) -> None:
 @cache
 def _import_command(name: str) -> ModuleType:
     """Torch and Lightning bring a million objects, which the collector needn't scan at each job."""
-    _keep_freed_memory()
+    tune_allocator()
     gc.disable()
     try:
         return import_module(f"fediod.commands.{name}")
     finally:
         gc.freeze()
         gc.enable()
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands each freed tensor back to the system, and faults it in again at the next step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
 def _is_users(error: BaseException) -> bool:
