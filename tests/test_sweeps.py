@@ -70,7 +70,12 @@ def test_jobs_share_decoded_data_and_keep_nothing_else(cli, monkeypatch):
     drawn, draw = [], synthetic.draw_scene
     monkeypatch.setattr(synthetic, "draw_scene", lambda *args: drawn.append(1) or draw(*args))
     before = alive()
-    cli("train", "-m", *TINY_SCENES, "data.image_size=160", "seed=0,1,2", "out=sweep")
+    grid = (
+        "data.image_size=160",
+        "federation.workers=1",
+        "seed=0,1,2",
+    )  # a fork's cache is its own
+    cli("train", "-m", *TINY_SCENES, *grid, "out=sweep")
     assert len(finished("sweep")) == 3
     assert len(drawn) == 10 + 4 + 4
     assert alive() <= before
