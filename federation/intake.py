@@ -30,7 +30,7 @@ class Intake:
 
     def receive(self, replies: Iterable[Reply], broadcast: Broadcast, tally: Tally) -> None:
         """Add up replies as they come. One that is larger than the model waits for `admit`."""
-        model_norm = self._model_norm(broadcast)
+        large = self._large_norm(broadcast)
         for reply in replies:
             tally.senders.append(client := reply.client)
             try:
@@ -41,7 +41,7 @@ class Intake:
             weight = self.plan.weight(client)
             tally.metrics.update({name: weight * value for name, value in reply.metrics.items()})
             tally.metrics_weight += weight
-            is_large = norm * self.plan.scale(client) > model_norm + 1
+            is_large = norm * self.plan.scale(client) > large
             if self.holds_all or (is_large and not self.plan.privacy.is_pooled):
                 tally.held.append(replace(reply, update=update))
             else:
@@ -55,7 +55,7 @@ class Intake:
             return held  # pooled noise allows no step that compares updates
         norms = [float(vector_norm(reply.plain)) for reply in held]
         typical = statistics.median_low([*tally.norms, *filter(math.isfinite, norms)] or [0])
-        large = self._model_norm(broadcast) + 1
+        large = self._large_norm(broadcast)
         oversized = {
             reply.client
             for reply, norm in zip(held, norms, strict=True)
@@ -96,6 +96,7 @@ class Intake:
         most_drawn = 1 / self.plan.sampling_rate if privacy.per_record else 1
         return 2 * in_l2 * most_drawn * broadcast.level.clip
 
-    def _model_norm(self, broadcast: Broadcast) -> float:
+    def _large_norm(self, broadcast: Broadcast) -> float:
+        """Above this an update is larger than the model, even one that starts at zero."""
         weights = [broadcast.weights[name] for name in self.layout.parameter_names]
-        return float(torch.nn.utils.get_total_norm(weights))
+        return float(torch.nn.utils.get_total_norm(weights)) + 1

@@ -17,6 +17,15 @@ from fediod.federation.strategy import FederatedStrategy
 from fediod.privacy.settings import Privacy
 from fediod.weights import load_weights
 
+# Arguments of a Trainer that prints nothing of its own, and of one that also writes nothing.
+QUIET: dict[str, Any] = {
+    "enable_progress_bar": False,
+    "enable_model_summary": False,
+    "enable_autolog_hparams": False,
+    "num_sanity_val_steps": 0,
+}
+SILENT: dict[str, Any] = QUIET | {"logger": False, "enable_checkpointing": False}
+
 _PARTS = ("algorithm", "aggregator", "compression", "attack", "network")
 _PLAIN_OPTIONS = (
     "clients",

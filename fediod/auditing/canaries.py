@@ -20,6 +20,7 @@ from fediod.privacy.guarantee import Guarantee
 from fediod.privacy.mechanism import NoPrivacy
 from fediod.privacy.secure_random import SecureRandom
 from fediod.privacy.settings import Privacy
+from fediod.wiring import SILENT
 
 CANARY_RANGE = (100, 20_000)
 _STRENGTH = 1e6  # in clips, so that any that isn't clipped stands out
@@ -125,16 +126,7 @@ def _fit(
     perch: Perch, strategy: FederatedStrategy, rounds: int, data: DataLoader, public: TensorDataset
 ) -> None:
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
-        trainer = Trainer(
-            strategy=strategy,
-            max_epochs=rounds,
-            default_root_dir=folder,
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            num_sanity_val_steps=0,
-        )
+        trainer = Trainer(strategy=strategy, max_epochs=rounds, default_root_dir=folder, **SILENT)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The noise will drown")  # nothing is to be learnt
             trainer.fit(perch, data, DataLoader(public, len(public)))

@@ -25,14 +25,7 @@ from fediod.runs.scoring import Scorer, score_table
 from fediod.runs.tracking import log_history, log_results, wandb_logger
 from fediod.runs.usage import UsageMeter
 from fediod.weights import save_model
-from fediod.wiring import build, build_model, build_strategy, choose_trainable
-
-_QUIET: dict[str, Any] = {
-    "enable_progress_bar": False,
-    "enable_model_summary": False,
-    "enable_autolog_hparams": False,
-    "num_sanity_val_steps": 0,
-}
+from fediod.wiring import QUIET, build, build_model, build_strategy, choose_trainable
 
 
 def run_job(settings: dict[str, Any], folder: RunFolder, name: str, sweep: str | None) -> None:
@@ -121,7 +114,7 @@ class Job:
                 default_root_dir=folder.path,
                 logger=[self._table, self._tracker] if self._tracker else self._table,
                 callbacks=callbacks,
-                **_QUIET | options,
+                **QUIET | options,
             )
         except TypeError as error:
             raise ValueError(f"The trainer options are wrong: {error}") from error

@@ -6,7 +6,7 @@ from lightning import Trainer, seed_everything
 from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 from omegaconf import OmegaConf
 
-from fediod.wiring import build, build_model, build_strategy, choose_trainable
+from fediod.wiring import SILENT, build, build_model, build_strategy, choose_trainable
 
 
 def rank_and_count() -> tuple[int, int]:
@@ -22,12 +22,9 @@ def serve_rank(settings: dict[str, Any]) -> None:
     seed_everything(config.seed, verbose=False)  # as at rank 0, for any random split of the data
     data = build(config.data)
     choose_trainable(module := build_model(config, data), settings["trainable"])
-    silent = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar"), False)
     trainer = Trainer(
         strategy=build_strategy(config, ledger_path=None),
         max_epochs=config.federation.rounds,
-        enable_model_summary=False,
-        num_sanity_val_steps=0,
-        **build(config.trainer) | silent | {"callbacks": None, "limit_val_batches": 0},
+        **build(config.trainer) | SILENT | {"callbacks": None, "limit_val_batches": 0},
     )
     trainer.fit(module, datamodule=data)

@@ -8,6 +8,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from fediod.federation.strategy import FederatedStrategy
 from fediod.runs.files import flatten
+from fediod.wiring import SILENT
 
 
 class Scorer:
@@ -18,9 +19,7 @@ class Scorer:
         kept = ("accelerator", "devices", "limit_val_batches", "limit_test_batches")
         self._trainer = Trainer(
             strategy=FederatedStrategy(),  # which keeps to the first device, and to this rank
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
+            **SILENT,
             **{key: trainer_options[key] for key in kept if key in trainer_options},
         )
 
