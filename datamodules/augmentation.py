@@ -47,7 +47,7 @@ class Augmentation:
         linear = cv2.getRotationMatrix2D((0, 0), angle, zoom)[:, :2] * mirror
         centre = size * (0.5 + rng.uniform(-self.shift, self.shift, 2))
         matrix = np.column_stack([linear, centre - linear @ size / 2])
-        return warp((self._recolour(pixels, rng), labels), matrix)
+        return warp((self._recolour(pixels, rng), labels), matrix, *size.tolist())
 
     def _recolour(self, pixels: NDArray, rng: np.random.Generator) -> NDArray:
         brightness, contrast, saturation = 1 + rng.uniform(-self.colour, self.colour, 3)
@@ -62,10 +62,17 @@ class Augmentation:
         return cv2.transform(pixels, affine * brightness * tint)
 
 
-def warp(example: Example, matrix: NDArray) -> Example:
-    """Move an image and its labels by a [2, 3] similarity, within the same frame."""
+def turn(example: Example, degrees: float) -> Example:
+    """Turn an example anticlockwise, in a frame that is enlarged to hold all of it."""
+    size = np.array(example[0].shape[1::-1])
+    linear = cv2.getRotationMatrix2D((0, 0), degrees, 1)[:, :2]
+    frame = (np.abs(linear) @ size).round().astype(int)
+    return warp(example, np.column_stack([linear, (frame - linear @ size) / 2]), *frame.tolist())
+
+
+def warp(example: Example, matrix: NDArray, width: int, height: int) -> Example:
+    """Move an image and its labels by a [2, 3] similarity, into a frame of the given size."""
     pixels, labels = example
-    height, width = pixels.shape[:2]
     # OpenCV counts from the first pixel's centre, and labels from its corner.
     linear, shift = matrix[:, :2], matrix[:, 2]
     between_centres = np.column_stack([linear, shift + linear.sum(1) / 2 - 0.5])
