@@ -77,9 +77,13 @@ def read_reduced(path: Path, size: int) -> tuple[NDArray, float]:
     that the result hardly differs from that of the full photo.
     """
     header = read_header(path)
-    spare = max(header.size) / (2 * size) if header.is_jpeg else 1
-    reduction = max(factor for factor in _DECODE_FLAGS if factor <= max(spare, 1))
-    return _decode(path, reduction), 1 / reduction
+    spare = max(min(max(header.size) / (2 * size), min(header.size)), 1)
+    reduction = max(factor for factor in _DECODE_FLAGS if factor <= spare)
+    scale = 1 / reduction
+    if header.is_jpeg:
+        return _decode(path, reduction), scale
+    # For other formats, OpenCV's own reduction skips pixels where it should average them.
+    return cv2.resize(_decode(path, 1), None, None, scale, scale, cv2.INTER_AREA), scale
 
 
 def _decode(path: Path, reduction: int) -> NDArray:
@@ -92,10 +96,17 @@ def _decode(path: Path, reduction: int) -> NDArray:
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, pixels)
 
 
-def map_photos(work: Callable[[Item], Result], photos: Sequence[Item], title: str) -> list[Result]:
-    """With a progress bar, and a few photos at a time, as decoding releases the interpreter."""
-    threads = min(torch.get_num_threads(), _MAX_THREADS)
-    return thread_map(work, photos, max_workers=threads, desc=title, unit="image", disable=None)
+def map_photos(
+    work: Callable[[Item], Result], photos: Sequence[Item], title: str, unit: str = "image"
+) -> list[Result]:
+    """With a progress bar, and a few at a time: decoding and torch release the interpreter."""
+    cores = torch.get_num_threads()
+    threads = max(min(cores, _MAX_THREADS, len(photos)), 1)
+    torch.set_num_threads(cores // threads)  # or each thread would start one for every core
+    try:
+        return thread_map(work, photos, max_workers=threads, desc=title, unit=unit, disable=None)
+    finally:
+        torch.set_num_threads(cores)
 
 
 def fit_image(pixels: NDArray, size: int) -> tuple[NDArray, float]:

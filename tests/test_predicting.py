@@ -67,6 +67,42 @@ def test_images_that_cannot_be_read_are_named_and_stop_nothing(cli):
     assert {path.name for path in Path("found").iterdir()} == {"d.png", "predictions.json"}
 
 
+def test_a_photo_is_copied_where_links_are_not_allowed(cli, monkeypatch):
+    def refuse(*_):
+        raise PermissionError("no links here")
+
+    monkeypatch.setattr(Path, "symlink_to", refuse)
+    original = put("photos/a.png", photo())
+    assert cli("predict", "weights=public", "source=photos", "labels=yolo", "out=found").code == 0
+    assert Path("found/dataset/images/a.png").read_bytes() == original.read_bytes()
+
+
+def test_an_interrupted_run_keeps_what_it_has_found(cli, monkeypatch):
+    def interrupt_at_b(path, pixels):
+        if path.stem == "b":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("fediod.commands.predict.write_image", interrupt_at_b)
+    for name in "ab":
+        put(f"photos/{name}.png", Image.fromarray(scene(1)[0]))
+    with pytest.raises(KeyboardInterrupt):
+        cli("predict", "weights=public", "source=photos", "out=found")
+    found = json.loads(Path("found/predictions.json").read_text())
+    assert {entry["image"] for entry in found} == {"a.png"}
+
+
+def test_a_batch_of_mixed_shapes_gives_each_photo_its_own_boxes(cli):
+    for name, index, turns in (("a", 1, 0), ("b", 2, 1), ("c", 3, 0)):
+        put(f"photos/{name}.png", Image.fromarray(np.rot90(scene(index)[0], turns)))
+    cli("predict", "weights=public", "source=photos", "out=all")
+    together = json.loads(Path("all/predictions.json").read_text())
+    for name in "abc":
+        cli("predict", "weights=public", f"source=photos/{name}.png", f"out={name}")
+        alone = json.loads(Path(name, "predictions.json").read_text())[0]
+        best = next(entry for entry in together if entry["image"] == alone["image"])
+        np.testing.assert_allclose(best["polygon"], alone["polygon"], atol=2)
+
+
 def test_two_photos_never_share_a_label_file(cli):
     put("photos/a.jpg", photo())
     put("photos/a.png", photo())

@@ -1,33 +1,24 @@
 """`fediod predict`: find the objects in photos, draw them, and write them as labels."""
 
 import json
-import sys
+import shutil
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from numpy.typing import NDArray
 from omegaconf import DictConfig
 from torch import Tensor
-from tqdm import tqdm
 
 from fediod.commands.detecting import load_detector, refuse_to_overwrite
+from fediod.commands.photo_detection import Photo, detect_in_photos
 from fediod.datamodules.detection import scale_labels
-from fediod.datamodules.images import (
-    IMAGE_SUFFIXES,
-    fit_image,
-    map_photos,
-    read_header,
-    read_image,
-    read_reduced,
-)
+from fediod.datamodules.images import IMAGE_SUFFIXES, read_image
 from fediod.datamodules.labels import dota, names, yolo
 from fediod.datamodules.layout import visible_files
-from fediod.lightning_modules.detector.module import Detector
 from fediod.rotated_boxes.convert import to_corners
 from fediod.runs.files import write
 from fediod.runs.pictures import draw_detections, write_image
@@ -43,6 +34,7 @@ class Outputs:
     folder: Path
     drawings: str
     labels: str | None
+    class_names: Sequence[str]
 
     @property
     def results(self) -> Path:
@@ -67,6 +59,27 @@ class Outputs:
             yield self.class_list
             yield from (path for name in photos for path in (self.link(name), self.label(name)))
 
+    def draw(self, name: str, photo: Photo, detections: Tensor) -> None:
+        if self.drawings == "full":
+            shown = read_image(photo.path), detections
+        else:
+            shown = photo.pixels, scale_labels(detections, photo.scale)
+        write_image(self.folder / name, draw_detections(*shown, self.class_names))
+
+    def add_to_dataset(self, name: str, photo: Photo, detections: Tensor) -> None:
+        lines = (
+            dota.format_line(self.class_names[kind], corners.flatten().tolist())
+            if self.labels == "dota"
+            else yolo.format_line(kind, corners.flatten().tolist(), photo.size)
+            for kind, _, corners in _objects(detections)
+        )
+        write(self.label(name), "".join(f"{line}\n" for line in lines))
+        self.link(name).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self.link(name).symlink_to(photo.path.resolve())
+        except OSError:  # Windows without the privilege, and FAT
+            shutil.copyfile(photo.path, self.link(name))
+
 
 def run(config: DictConfig) -> None:
     for key, choices in _CHOICES.items():
@@ -75,39 +88,47 @@ def run(config: DictConfig) -> None:
                 f"Unknown {key}={config[key]}: choose {', '.join(filter(None, choices))}."
             )
     detector = load_detector(config).to("cuda" if torch.cuda.is_available() else "cpu")
-    outputs = Outputs(Path(config.out), config.drawings, config.labels)
+    outputs = Outputs(Path(config.out), config.drawings, config.labels, detector.class_names)
     photos = _find_photos(Path(config.source))
-    planned = Counter(outputs.planned(list(photos)))
+    planned = Counter(outputs.planned(list(photos.values())))
     refuse_to_overwrite(planned)
     if shared := [path for path, uses in planned.items() if uses > 1]:
         raise ValueError(f"Two photos would both write {shared[0]}. Rename one of them.")
     if outputs.labels:
         write(outputs.class_list, names.format_yaml(detector.class_names))
 
-    def predict(name: str) -> list[dict[str, Any]] | None:
-        return _predict(name, photos[name], detector, config.min_score, outputs)
+    found: dict[Path, list[dict[str, Any]]] = {}
 
-    found = dict(zip(photos, map_photos(predict, list(photos), "Predicting"), strict=True))
-    results = [result for own in found.values() for result in own or ()]
-    unreadable = [str(photos[name]) for name, own in found.items() if own is None]
-    write(outputs.results, json.dumps(results, indent=1) + "\n")
-    print(f"{len(results)} objects in {len(photos) - len(unreadable)} images: {outputs.results}")
+    def keep(photo: Photo, detections: Tensor) -> None:
+        name = photos[photo.path]
+        if outputs.drawings != "none":
+            outputs.draw(name, photo, detections)
+        if outputs.labels:
+            outputs.add_to_dataset(name, photo, detections)
+        found[photo.path] = _entries(name, detections, detector.class_names)
+
+    try:
+        detect_in_photos(detector, list(photos), config.min_score, keep)
+    finally:  # an interrupted run keeps what it has found
+        results = [entry for path in photos for entry in found.get(path, ())]
+        write(outputs.results, json.dumps(results, indent=1) + "\n")
+        print(f"{len(results)} objects in {len(found)} of {len(photos)} images: {outputs.results}")
     if outputs.labels:
         print(f"Labels, as a data set for data=folder: {outputs.class_list.parent}")
-    if unreadable:
+    if unreadable := [str(path) for path in photos if path not in found]:
         raise ValueError(f"These are not readable images: {', '.join(unreadable)}")
 
 
-def _find_photos(source: Path) -> dict[str, Path]:
-    """Paths by their names below `source`."""
+def _find_photos(source: Path) -> dict[Path, str]:
+    """Each photo's name below `source`."""
     if not source.exists():
         raise FileNotFoundError(f"There is no image or folder {source}.")
     root, paths = (source, visible_files(source)) if source.is_dir() else (source.parent, [source])
-    files = {path.relative_to(root).as_posix(): path for path in paths}
-    photos = {name: path for name, path in files.items() if path.suffix.lower() in IMAGE_SUFFIXES}
+    files = {path: path.relative_to(root).as_posix() for path in paths}
+    photos = {path: name for path, name in files.items() if path.suffix.lower() in IMAGE_SUFFIXES}
     if not photos:
         raise ValueError(f"{source} holds no image ({', '.join(sorted(IMAGE_SUFFIXES))}).")
-    if skipped := [name for name, path in files.items() if path.suffix.lower() in _OTHER_IMAGES]:
+    if skipped := [name for path, name in files.items() if path.suffix.lower() in _OTHER_IMAGES]:
         warnings.warn(
             f"Images in formats that are not read are left out: {len(skipped)}, such as "
             f"{skipped[0]}.",
@@ -116,48 +137,19 @@ def _find_photos(source: Path) -> dict[str, Path]:
     return photos
 
 
-def _predict(
-    name: str, path: Path, detector: Detector, min_score: float, outputs: Outputs
-) -> list[dict[str, Any]] | None:
-    """Write one photo's files, and return its results; None if it is unreadable."""
-    try:
-        size = read_header(path).size
-        pixels, scale = read_reduced(path, detector.image_size)
-    except (ValueError, OSError) as error:
-        tqdm.write(f"warning: {error}", file=sys.stderr)
-        return None
-    seen = _detect(detector, pixels, min_score)
-    detections = scale_labels(seen, 1 / scale)
-    if outputs.drawings != "none":
-        shown = (read_image(path), detections) if outputs.drawings == "full" else (pixels, seen)
-        write_image(outputs.folder / name, draw_detections(*shown, detector.class_names))
-
-    classes, polygons = detections[:, 0].int().tolist(), to_corners(detections[:, 1:6]).double()
-    if outputs.labels:
-        lines = (
-            dota.format_line(detector.class_names[kind], corners)
-            if outputs.labels == "dota"
-            else yolo.format_line(kind, corners, size)
-            for kind, corners in zip(classes, polygons.flatten(1).tolist(), strict=True)
-        )
-        write(outputs.label(name), "".join(f"{line}\n" for line in lines))
-        outputs.link(name).parent.mkdir(parents=True, exist_ok=True)
-        outputs.link(name).symlink_to(path.resolve())
+def _entries(name: str, detections: Tensor, class_names: Sequence[str]) -> list[dict[str, Any]]:
     return [
         {
             "image": name,
-            "class": detector.class_names[kind],
-            "score": round(float(score), 4),
-            "polygon": polygon.round(decimals=2).tolist(),
+            "class": class_names[kind],
+            "score": round(score, 4),
+            "polygon": corners.round(decimals=2).tolist(),
         }
-        for kind, score, polygon in zip(classes, detections[:, 6], polygons, strict=True)
+        for kind, score, corners in _objects(detections)
     ]
 
 
-def _detect(detector: Detector, pixels: NDArray, min_score: float) -> Tensor:
-    """Detections [n, 7] on `pixels`, without any that lie on the padding."""
-    fitted, scale = fit_image(pixels, detector.image_size)
-    images = torch.from_numpy(fitted).permute(2, 0, 1)[None].to(detector.device)
-    detections = scale_labels(detector.detect(images, min_score)[0].cpu(), 1 / scale)
-    centres = detections[:, 1:3]
-    return detections[((centres >= 0) & (centres <= torch.tensor(pixels.shape[1::-1]))).all(1)]
+def _objects(detections: Tensor) -> Iterator[tuple[int, float, Tensor]]:
+    """The class, score and corners of each."""
+    classes, scores = detections[:, 0].int().tolist(), detections[:, 6].tolist()
+    return zip(classes, scores, to_corners(detections[:, 1:6]).double(), strict=True)
