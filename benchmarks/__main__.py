@@ -8,7 +8,7 @@ from subprocess import CalledProcessError
 
 from benchmarks.environment import describe_machine
 from benchmarks.process import CommandError
-from benchmarks.workloads import WORKLOADS, Bench
+from benchmarks.workloads import DEFAULT_WORKLOADS, WORKLOADS, Bench
 
 
 def main() -> None:
@@ -16,8 +16,8 @@ def main() -> None:
     print(describe_machine())
     failed = []
     with tempfile.TemporaryDirectory(prefix="fediod-benchmark-") as scratch:
-        bench = Bench(Path(scratch), options.data, options.peers, options.rounds)
-        for name in options.workloads or WORKLOADS:
+        bench = Bench(Path(scratch), options.data, options.peers, options.rounds, options.keep)
+        for name in options.workloads or DEFAULT_WORKLOADS:
             try:
                 for comparison in WORKLOADS[name](bench):
                     print(comparison.run(options.repeats), flush=True)
@@ -36,11 +36,13 @@ def _options() -> argparse.Namespace:
 
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("workloads", nargs="*", metavar="WORKLOAD", help=f"{', '.join(WORKLOADS)} (default: all)")
-    add("--data", type=folder, metavar="DIR", help="holds mnist/ and cifar10/ (default: download)")
+    names = f"{', '.join(WORKLOADS)} (default: all but yolo, which takes an hour)"
+    add("workloads", nargs="*", metavar="WORKLOAD", help=names)
+    add("--data", type=folder, metavar="DIR", help="holds the data sets (default: download)")
     add("--peers", type=folder, metavar="DIR", help="an environment that has the peers installed")
     add("--repeats", type=int, default=2, metavar="N", help="runs of each contender (default: 2)")
     add("--rounds", type=int, metavar="N", help="rounds in a run (default: the workload's own)")
+    add("--keep", type=folder, metavar="DIR", help="keeps yolo's trained models, and reuses them")
     options = parser.parse_args()
     if unknown := [name for name in options.workloads if name not in WORKLOADS]:
         parser.error(f"{unknown[0]} is not a workload: choose {', '.join(WORKLOADS)}")

@@ -41,7 +41,7 @@ class Comparison:
         headings = ["", *(heading for heading, _ in _COLUMNS.values()), "Setting"]
         rows = [_figures(contenders[name], runs) for name, runs in results.items()]
         ratios = [_ratio(ratio, results) for ratio in self.ratios]
-        tables = _table(headings, rows), _table(["Ratio", "Of", "Median", "Range"], ratios)
+        tables = table(headings, rows), table(["Ratio", "Of", "Median", "Range"], ratios)
         return "\n\n".join([f"\n### {self.title}", *tables]) + "\n"
 
 
@@ -62,7 +62,7 @@ def _ratio(ratio: Ratio, results: dict[str, list[Measurement]]) -> list[str]:
     return [f"{above} / {below}", _COLUMNS[ratio.figure][0], median, spread]
 
 
-def _table(headings: list[str], rows: Iterable[list[str]]) -> str:
+def table(headings: list[str], rows: Iterable[list[str]]) -> str:
     lines = [headings, ["---"] * len(headings), *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

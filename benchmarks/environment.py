@@ -16,7 +16,7 @@ CORES = len(os.sched_getaffinity(0))
 
 _OWN_ENVIRONMENT = ROOT / "benchmarks/.peers"
 _REQUIREMENTS = ROOT / "benchmarks/peers/requirements.txt"
-_PEER_PACKAGES = ("pfl", "flwr", "ray", "opacus", "torch")
+_PEER_PACKAGES = ("pfl", "flwr", "ray", "opacus", "ultralytics-opencv-headless", "torch")
 
 
 def describe_machine() -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks import ROOT
 
-# Ray and Flower call outside addresses when they start. Every contender gets the same namespace.
+# Ray, Flower and Ultralytics call outside addresses. Every contender gets the same namespace.
 _LOOPBACK_ONLY = ("unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 _VARIABLES = {
     "CUDA_VISIBLE_DEVICES": "",
@@ -22,6 +22,8 @@ _VARIABLES = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "GLOO_SOCKET_IFNAME": "lo",
     "RAY_USAGE_STATS_ENABLED": "0",
+    "YOLO_AUTOINSTALL": "false",
+    "YOLO_OFFLINE": "true",
 }
 _WATCHING_SHARE = 0.02  # of one core: reading PSS walks the page tables
 _SHORTEST_PAUSE = 0.1

@@ -11,10 +11,11 @@ from pathlib import Path
 from benchmarks import ROOT, settings
 from benchmarks.comparison import Comparison, Ratio
 from benchmarks.contenders import Fediod, Peer, Setting
+from benchmarks.detection.duel import Duel
 from benchmarks.environment import peers_python
 from benchmarks.process import run_isolated
 
-_LOADERS = {"mnist": "MnistData", "cifar10": "Cifar10Data"}
+_LOADERS = {"mnist": "MnistData", "cifar10": "Cifar10Data", "cplid": "CplidData"}
 _SHORT_EVALUATION = ("data.val_images=16", "data.test_images=32")
 # Every image is seen in the first round, so that later rounds don't time the drawing of scenes.
 _AN_EPOCH_A_ROUND = (
@@ -34,6 +35,7 @@ class Bench:
     data: Path | None
     peers: Path | None
     rounds: int | None
+    keep: Path | None
     _fastest: dict[settings.Candidates, Setting] = field(default_factory=dict)
 
     def fediod(self, rounds: int, *arguments: str) -> Fediod:
@@ -57,14 +59,14 @@ class Bench:
         return folder
 
     def peer(self, candidates: settings.Candidates, reference: Path) -> Peer:
-        python = Path(sys.executable) if candidates is settings.CENTRAL else self._peers_python
+        python = Path(sys.executable) if candidates is settings.CENTRAL else self.peers_python
         peer = Peer(candidates.name, python, candidates.module, reference, {})
         if candidates not in self._fastest:
             self._fastest[candidates] = candidates.fastest(peer)
         return peer.but(**self._fastest[candidates])
 
     @cached_property
-    def _peers_python(self) -> Path:
+    def peers_python(self) -> Path:
         return peers_python(self.peers)
 
 
@@ -141,6 +143,16 @@ def scale(bench: Bench) -> Iterator[Comparison]:
     yield Comparison("scale: clients, rounds and cohort", ratios)
 
 
-WORKLOADS: dict[str, Callable[[Bench], Iterator[Comparison]]] = {
-    workload.__name__: workload for workload in (w1, w2, w3, sweep, detector, overhead, scale)
+def yolo(bench: Bench) -> Iterator[Duel]:
+    rounds = [f"federation.rounds={bench.rounds}"] if bench.rounds else []
+    ours = Fediod("fediod", ["experiment=cplid_scratch", bench.data_root("cplid"), *rounds])
+    folder = (bench.keep or bench.scratch) / f"yolo-{bench.rounds or 'full'}"
+    cplid = bench.data / "cplid" if bench.data else None
+    yield Duel(ours, bench.peers_python, bench.rounds or 45, cplid, folder)
+
+
+_QUICK = (w1, w2, w3, sweep, detector, overhead, scale)
+DEFAULT_WORKLOADS = [workload.__name__ for workload in _QUICK]
+WORKLOADS: dict[str, Callable[[Bench], Iterator[Comparison | Duel]]] = {
+    workload.__name__: workload for workload in (*_QUICK, yolo)
 }
