@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
-from fediod.conf.resolvers import _fastest_precision
 from fediod.datamodules.detection import scale_labels
 from fediod.datamodules.images import fit_image, map_photos, read_header, read_reduced
 from fediod.lightning_modules.detector.module import Detector
+from fediod.lightning_modules.precision import fastest_dtype
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def detect_in_photos(
 
     A file that can't be read gets a warning, and no call.
     """
-    bfloat16 = _fastest_precision() == "bf16-mixed"
+    bfloat16 = fastest_dtype(detector.device) == torch.bfloat16
 
     def detect(batch: list[Path]) -> None:
         photos = [photo for path in batch if (photo := _read(path, detector.image_size))]

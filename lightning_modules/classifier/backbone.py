@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fediod.lightning_modules.precision import fastest_dtype
+
 
 class Backbone(nn.Module):
     """The model's pooled output, standardised for each image by itself.
@@ -35,20 +37,11 @@ class Backbone(nn.Module):
         self.model = model.bfloat16()  # rounded here, so that every machine has the same weights
         self.mean, self.std = config.mean, config.std
         self.count: int = model.head_hidden_size
-        self.description = f"{name} {self.side} {_fastest_dtype(torch.device('cpu'))}"
+        self.description = f"{name} {self.side} {fastest_dtype(torch.device('cpu'))}"
 
     def forward(self, images: Tensor) -> Tensor:
-        dtype = _fastest_dtype(images.device)
+        dtype = fastest_dtype(images.device)
         mean, std = images.new_tensor([self.mean, self.std])[..., None, None]
         scaled = F.interpolate(images, self.side, mode="bicubic").clamp(0, 1)
         inputs = ((scaled - mean) / std).to(dtype, memory_format=torch.channels_last)
         return F.layer_norm(self.model.to(dtype)(inputs).float(), [self.count])
-
-
-def _fastest_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware computes in it. Emulated, it is far slower than float32."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
