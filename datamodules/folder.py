@@ -18,7 +18,7 @@ from fediod.datamodules.survey import Record, Survey
 @dataclass(frozen=True)
 class LabelledPhoto:
     path: Path
-    fingerprint: bytes  # so that a changed file isn't served from the cache
+    fingerprint: str  # so that a changed file isn't served from the cache
     labels: tuple[tuple[float, ...], ...]  # a class, then a box in the photo's own pixels
     size: int  # the long side that is needed
 

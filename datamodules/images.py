@@ -22,6 +22,7 @@ MAX_MEGAPIXELS = 160
 _COARSEST_STRIDE = 32
 _MAX_THREADS = 8
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
+_UNREAD_MODES = {"F": "floating-point", "I": "signed or 32-bit"}
 _DECODE_FLAGS = {
     1: cv2.IMREAD_COLOR,
     2: cv2.IMREAD_REDUCED_COLOR_2,
@@ -55,8 +56,10 @@ def read_header(path: Path) -> Header:
         raise ValueError(f"{path}: {cause}.") from error
     if width * height > MAX_MEGAPIXELS * 1e6:
         raise ValueError(too_large)
-    if mode == "F":
-        raise ValueError(f"{path}: its pixels are floating-point: save it with 8 or 16 bits.")
+    if mode in _UNREAD_MODES:
+        raise ValueError(
+            f"{path}: its pixels are {_UNREAD_MODES[mode]}: save it with 8 or 16 bits."
+        )
     orientation = orientation if orientation in range(1, 9) else 1
     swapped = orientation > 4 and kind != "TIFF"  # Pillow gives a TIFF's size upright
     return Header(

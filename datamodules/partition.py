@@ -69,7 +69,7 @@ class Natural:
     """
 
     def __call__(self, dataset: Dataset, clients: int, rng: np.random.Generator) -> list[NDArray]:
-        sites, owners = np.unique(_owners(dataset), return_inverse=True)
+        sites, owners = np.unique(owners_of(dataset), return_inverse=True)
         if clients > len(sites):
             raise ValueError(
                 f"The data has {len(sites)} sites, too few for {clients} clients. Set "
@@ -78,9 +78,9 @@ class Natural:
         return [np.flatnonzero(owners % clients == client) for client in range(clients)]
 
 
-def _owners(dataset: Dataset) -> NDArray:
+def owners_of(dataset: Dataset) -> NDArray:
     if isinstance(dataset, Subset):
-        return _owners(dataset.dataset)[dataset.indices]
+        return owners_of(dataset.dataset)[dataset.indices]
     if (owners := getattr(dataset, "owners", None)) is None:
         raise ValueError("The natural partition needs data with sites, such as one folder a site.")
     return np.asarray(owners)

@@ -1,19 +1,18 @@
 """One pass over a user's folder: every photo and label is read, and every fault is found."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
 from pathlib import Path
 
 from fediod.datamodules.base import SPLITS
-from fediod.datamodules.images import Header, map_photos, read_header, read_reduced
+from fediod.datamodules.fingerprints import Fingerprints
+from fediod.datamodules.images import map_photos, read_header
 from fediod.datamodules.labels import names
 from fediod.datamodules.labels.boxes import NamedBox, read_boxes, read_limited
 from fediod.datamodules.layout import Entry, Layout
 
-_FINGERPRINT_SIZE = 256
 _EXAMPLES_A_NOTE = 3
 
 
@@ -21,7 +20,7 @@ _EXAMPLES_A_NOTE = 3
 class Record:
     entry: Entry
     boxes: list[NamedBox]
-    fingerprint: bytes  # of the pixels, so that a copy with other metadata has the same
+    fingerprint: str
 
 
 class Survey:
@@ -33,7 +32,8 @@ class Survey:
         if len(set(self._allowed)) < len(self._allowed):
             raise ValueError(f"data.class_names repeats a name: {list(self._allowed)}.")
         self._lists = self._read_name_lists()
-        results = map_photos(self._read, layout.entries, "Checking")
+        with Fingerprints(layout.root, [entry.image for entry in layout.entries]) as fingerprints:
+            results = map_photos(partial(self._read, fingerprints), layout.entries, "Checking")
         self.faults += [fault for _, faults in results for fault in faults]
         self.records, self.copies = _without_copies([record for record, _ in results if record])
         self.class_names = self._allowed or self._found_classes()
@@ -72,6 +72,8 @@ class Survey:
             f"{reason}: {len(files)}, such as {', '.join(files[:_EXAMPLES_A_NOTE])}."
             for reason, files in self.left_out().items()
         ]
+        if not self.split("train"):  # it can only be scored, so no threshold is chosen on it
+            return notes
         val, test = self.split("val"), self.split("test")
         if self.layout.holds_out and test:
             held = sum(record.entry.split != "train" for record in self.records)
@@ -110,12 +112,10 @@ class Survey:
                 return next(iter(found.values()))
         return self._allowed
 
-    def _read(self, entry: Entry) -> tuple[Record | None, list[str]]:
+    def _read(self, fingerprints: Fingerprints, entry: Entry) -> tuple[Record | None, list[str]]:
         try:
             header = read_header(entry.image)
-            fingerprint = _fingerprint(
-                entry.image.resolve(), entry.image.stat().st_mtime_ns, header
-            )
+            fingerprint = fingerprints.of(entry.image)
             listed = self._names_for(entry.label)
         except ValueError as error:
             return None, [str(error), *read_boxes(entry.label, None)[1]]
@@ -168,18 +168,12 @@ class Survey:
         return [f"The site {site} has only copies of other images." for site in idle]
 
 
-@cache  # so that a sweep decodes each photo once; the other arguments notice a changed file
-def _fingerprint(path: Path, modified: int, header: Header) -> bytes:
-    pixels, _ = read_reduced(path, _FINGERPRINT_SIZE)
-    return hashlib.sha256(pixels.data).digest() + repr(header.size).encode()
-
-
 def _without_copies(records: list[Record]) -> tuple[list[Record], dict[Path, Path]]:
     """One record for each picture, and the original of each copy.
 
     A held-out copy wins, so that no model is scored on what it was trained on.
     """
-    kept: dict[bytes, Record] = {}
+    kept: dict[str, Record] = {}
     for record in sorted(records, key=lambda r: (-SPLITS.index(r.entry.split), -len(r.boxes))):
         kept.setdefault(record.fingerprint, record)
     copies = {

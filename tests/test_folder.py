@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import cv2
 import numpy as np
@@ -79,6 +80,12 @@ def test_a_folder_with_nothing_to_train_on_says_so():
         FolderData("d", test_share=1).train_dataloader()
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_folder_that_is_only_scored_gets_no_warning_about_training():
+    fill("d")
+    assert stems(FolderData("d", test_share=1))[2] == [0, 1, 2, 3]
+
+
 def test_a_val_folder_alone_also_tests_and_nothing_else_becomes_public():
     fill("d/north", numbers=range(10))
     fill("d/val", numbers=(10, 11))
@@ -146,6 +153,43 @@ def test_an_image_stands_once_however_often_it_was_copied():
     shutil.copy("d/train/0.txt", "d/train/9.txt")
     with pytest.warns(UserWarning, match="double its epsilon: 3"):
         assert stems(FolderData("d", class_names=["pole", "nest"]))[:2] == [[0, 1, 3], [2]]
+
+
+def test_a_jpeg_and_its_lossless_copy_are_one_record():
+    fill("d/val", numbers=[1])
+    put("d/train/a.jpg", photo(size=(2200, 1100)))
+    put("d/train/b.png", Image.open("d/train/a.jpg"))
+    for name in "ab":
+        put(f"d/train/{name}.txt", "")
+    assert len(FolderData("d").sources("train")) == 1
+
+
+def test_a_later_check_decodes_only_the_photos_that_changed(monkeypatch):
+    fill("d")
+    FolderData("d")
+    shutil.copy("d/0.png", "d/1.png")
+    monkeypatch.setattr(cv2, "imdecode", decode := Mock(wraps=cv2.imdecode))
+    assert sum(map(len, stems(FolderData("d")))) == 3
+    assert decode.call_count == 1
+
+
+def test_a_damaged_or_unwritable_cache_only_costs_time():
+    fill("d")
+    expected = stems(FolderData("d"))
+    (stored,) = Path("cache").rglob("*.json")
+    stored.write_text("[1")
+    assert stems(FolderData("d")) == expected
+    shutil.rmtree("cache")
+    put("cache", "a file")
+    with pytest.warns(UserWarning, match="can't be kept"):
+        assert stems(FolderData("d")) == expected
+
+
+def test_a_32_bit_tiff_is_not_called_damaged():
+    put("d/a.tif", Image.new("I", (9, 9)))
+    put("d/a.txt", "")
+    with pytest.raises(ValueError, match=r"a.tif: its pixels are signed or 32-bit"):
+        FolderData("d")
 
 
 def test_an_empty_label_file_is_background_and_a_missing_one_is_reported():
@@ -244,6 +288,9 @@ def test_inspect_counts_lists_and_draws_even_with_faults(cli):
     uses = {row["file"]: row["use"] for row in listing}
     assert uses["d/val/5.png"] == "val"
     assert "without a label" in uses["d/north/9.png"]
+
+    clients = csv.DictReader(Path("seen/clients.csv").read_text().splitlines())
+    assert [row["sites"] for row in clients] == ["'=south", "north"]
 
     picture = cv2.imread("seen/pictures/val/5.png.jpg").astype(int)
     yellow = np.argwhere(picture[..., 2] - picture[..., 0] > 120)

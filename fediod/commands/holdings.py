@@ -11,13 +11,14 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from omegaconf import DictConfig
 
-from fediod.datamodules.partition import labels_of
+from fediod.datamodules.partition import Natural, labels_of, owners_of
 from fediod.federation.records import Records
 from fediod.federation.shards import Shards
 from fediod.runs.files import png, write, write_table
 from fediod.wiring import build, build_strategy
 
 FILES = ("clients.png", "clients.csv")
+_LONGEST_NAME = 24
 _MOST_NUMBERED = 25  # clients, and classes, whose counts still fit in the cells
 
 
@@ -38,12 +39,20 @@ def show_holdings(config: DictConfig, out: Path) -> None:
     hands = (columns[shards[client]] for client in range(federation.clients))
     counts = np.stack([np.bincount(hand, minlength=len(classes)) for hand in hands])
 
+    sites = []
+    if isinstance(federation.partition, Natural) and getattr(data, "sites", None):
+        owners = owners_of(dataset)
+        held = (np.unique(owners[shards[client]]) for client in range(federation.clients))
+        sites = [printable(" + ".join(data.sites[site] for site in own)) for own in held]
+
     picture, table = (out / name for name in FILES)
     title = f"{len(labels):,} records, partition {config.federation.partition}"
     with matplotlib.rc_context({"text.parse_math": False}):  # a class may have a $ in its name
-        write(picture, png(holdings_figure(counts, names, title)))
+        write(picture, png(holdings_figure(counts, names, title, sites)))
     rows = (
-        {"client": client} | {f"class {name}": n for name, n in zip(names, row, strict=True)}
+        {"client": client}
+        | ({"sites": sites[client]} if sites else {})
+        | {f"class {name}": n for name, n in zip(names, row, strict=True)}
         for client, row in enumerate(counts.tolist())
     )
     write_table(table, rows)
@@ -51,7 +60,14 @@ def show_holdings(config: DictConfig, out: Path) -> None:
     print(f"Who holds what (as private as the labels): {picture}, {table}")
 
 
-def holdings_figure(counts: NDArray, class_names: Sequence[str], title: str) -> Figure:
+def printable(text: str) -> str:
+    """A zip file from Windows can leave names that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def holdings_figure(
+    counts: NDArray, class_names: Sequence[str], title: str, sites: Sequence[str] = ()
+) -> Figure:
     """Counts [clients, classes] as a heat map, under each client's total."""
     clients, classes = counts.shape
     numbered = max(clients, classes) <= _MOST_NUMBERED
@@ -74,6 +90,9 @@ def holdings_figure(counts: NDArray, class_names: Sequence[str], title: str) -> 
     cells.set_yticks(range(classes), class_names, fontsize=9 if numbered else 7)
     cells.xaxis.set_major_locator(MaxNLocator(10 if crowded else _MOST_NUMBERED, integer=True))
     cells.set_xlabel("clients, by commonest class and then by size" if crowded else "client")
+    if sites and not crowded:
+        ticks = [f"{client}: {names[:_LONGEST_NAME]}" for client, names in enumerate(sites)]
+        cells.set_xticks(range(clients), ticks, rotation=30, ha="right")
     for client, label in np.argwhere(counts) if numbered else ():
         colour = "w" if (count := counts[client, label]) > counts.max() / 3 else "k"
         cells.text(client, label, str(count), ha="center", va="center", c=colour, fontsize=8)

@@ -8,8 +8,8 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from fediod.commands import holdings
 from fediod.commands.detecting import refuse_to_overwrite
+from fediod.commands.holdings import FILES, printable, show_holdings
 from fediod.datamodules.base import SPLITS
 from fediod.datamodules.detection import scale_labels
 from fediod.datamodules.folder import LabelledPhoto
@@ -29,12 +29,12 @@ def run(config: DictConfig) -> None:
         raise ValueError(f"pictures must be a whole number from 0, not {config.pictures}.")
     if RunFolder(out).config.exists():
         raise ValueError(f"{out} holds a run, which must show no labels. Choose another out=DIR.")
-    refuse_to_overwrite(out / name for name in holdings.FILES)
+    refuse_to_overwrite(out / name for name in FILES)
     with warnings.catch_warnings():
         if config.data._target_ == "fediod.FolderData":
             _check_folder(config, out)
             warnings.simplefilter("ignore")  # they would repeat the survey's notes
-        holdings.show_holdings(config, out)
+        show_holdings(config, out)
 
 
 def _check_folder(config: DictConfig, out: Path) -> None:
@@ -45,12 +45,12 @@ def _check_folder(config: DictConfig, out: Path) -> None:
     survey = Survey(layout, data.class_names)
 
     if survey.records:
-        print(_printable(_counts(survey)))
+        print(printable(_counts(survey)))
         write_table(listing, _listing(survey))
         for record in _varied(survey)[: config.pictures]:
             _draw(record, survey, pictures / f"{record.entry.image.relative_to(layout.root)}.jpg")
         for note in survey.notes():
-            print(f"\n{_printable(note)}")
+            print(f"\n{printable(note)}")
         print(f"\nEvery file, with its split: {listing}")
     if pictures.exists():
         print(f"The labels as they were read (as private as the images): {pictures}")
@@ -85,14 +85,9 @@ def _listing(survey: Survey) -> list[dict[str, Any]]:
     used = [(str(r.entry.image), _group(r, survey), len(r.boxes)) for r in survey.records]
     unused = [(file, why, None) for why, files in survey.left_out().items() for file in files]
     return [
-        {"file": _printable(file), "use": _printable(use), "objects": objects}
+        {"file": printable(file), "use": printable(use), "objects": objects}
         for file, use, objects in (*used, *unused)
     ]
-
-
-def _printable(text: str) -> str:
-    """A zip file from Windows can leave names that are not UTF-8."""
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _varied(survey: Survey) -> list[Record]:
