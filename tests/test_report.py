@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from fediod.report import figures
 from fediod.report.names import choice_names
+from fediod.report.runs import find_runs, make_cells
 from fediod.runs.files import write_json, write_table
 from fediod.runs.folder import RunFolder
 from toys import SPIRALS
@@ -135,3 +137,44 @@ def test_a_sweep_without_epsilon_is_drawn_and_timed_to_its_target(cli):
     assert "validation accuracy of 0.5" in page
     assert "<td>7.5</td>" in page
     assert "GPU %" not in page
+
+
+def write_detector_run(name, divergences=(None,), mechanism="none", epsilon=3, **federation):
+    folder = RunFolder(Path("sweep", name))
+    settings = {"privacy": {"epsilon": epsilon}, "federation": {"clients": 2} | federation}
+    folder.write_settings({"data": {"_target_": "a.B"}, "weights": None, "seed": 0} | settings)
+    rows = [{"round": at, "kl_divergence": value} for at, value in enumerate(divergences, 1)]
+    write_table(folder.metrics, rows)
+    scores = {"map50": 0.5, "precision": 0.625, "recall": 0.375, "ap50": {"pole": 0.5}}
+    summary = {"rounds": len(rows), "seconds_per_round": 1, "initial": scores, "test": scores}
+    write_json(folder.summary, summary | {"privacy": {"mechanism": mechanism, "epsilon": None}})
+
+
+def test_a_detectors_sweep_shows_precision_recall_and_divergence(cli):
+    write_detector_run("a", [6, None, 8, float("nan")], "paper_laplace", epsilon=0.1)
+    write_detector_run("b", [0.002, 0.004], "paper_laplace", epsilon=1000)
+    assert cli("report", "runs=sweep").code == 0
+    page = Path("sweep/report/report.html").read_text()
+    assert "<td>0.625</td><td>0.375</td><td>0.500</td><td>7</td>" in page
+
+    cells = make_cells(find_runs(Path("sweep"))[0])
+    labels = [axes.get_ylabel() for axes in figures.quality_against_epsilon(cells, "map50").axes]
+    assert labels == ["test map50", "test precision", "test recall"]
+    (axes,) = figures.divergence(cells, "map50").axes
+    assert list(axes.lines[0].get_ydata()) == pytest.approx([7, 0.003])
+    assert axes.get_yscale() == "log"
+
+
+def test_a_site_alone_is_never_drawn_as_a_federation():
+    write_detector_run("a", clients=5)
+    write_detector_run("b", baseline="alone", shares=[1, 9])
+    write_detector_run("c", baseline="alone", shares=[1, 1])
+    cells = make_cells(find_runs(Path("sweep"))[0])
+    assert [
+        label.get_text() for label in figures.ranking(cells, "map50").axes[0].get_yticklabels()
+    ] == [
+        "5 clients, federated",
+        "1 of 2 clients, alone with 10% of the data",
+        "1 of 2 clients, alone with 50% of the data",
+    ]
+    assert figures.heat_maps(cells, "map50") is None

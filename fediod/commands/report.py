@@ -13,7 +13,7 @@ from omegaconf import DictConfig
 
 from fediod.report import figures
 from fediod.report.runs import Cell, Run, find_runs, group_by, make_cells
-from fediod.report.tables import cell_row, run_row
+from fediod.report.tables import cell_row, run_row, shown_scores
 from fediod.runs.costs import check_target
 from fediod.runs.files import png, write, write_table
 
@@ -39,8 +39,11 @@ def run(config: DictConfig) -> None:
     for number, (task, members) in enumerate(tasks.items(), 1):
         cells, metric = make_cells(members), metrics[task]
         drawn = _draw(cells, metric, out, suffix=f"_{number}" if len(tasks) > 1 else "")
-        rows = [cell_row(cell, task, metric, targets[task]) for cell in cells]
-        sections.append({"task": task, "metric": metric, "figures": drawn, "rows": rows})
+        scores = shown_scores(members, metric)
+        rows = [cell_row(cell, task, scores, targets[task]) for cell in cells]
+        sections.append(
+            {"task": task, "metric": metric, "scores": scores, "figures": drawn, "rows": rows}
+        )
 
     write_table(out / "runs.csv", (run_row(r, metrics[r.task], targets[r.task]) for r in runs))
     write_table(out / "cells.csv", (row for section in sections for row in section["rows"]))

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
-from itertools import cycle
+from itertools import cycle, product
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,11 +10,13 @@ from matplotlib.figure import Figure
 
 from fediod.report.panels import Panel, make_panels
 from fediod.report.runs import NO_GUARANTEE, NO_PRIVACY, Cell, group_by, mean_and_spread, name_order
+from fediod.report.style import epsilon_label, label_panel, make_grid, plain_ticks
 
-_MAX_COLUMNS = 3
 _MAX_ACROSS = 9  # scores that fit side by side in a heat map
+_MAX_TICKS = 6  # epsilons that each get a label
+_COMPANIONS = ("precision", "recall")  # drawn beside the metric, if the runs have them
 _FAR = 3
-_WIDE_RANGE = 10  # costs that differ by more get a logarithmic axis
+_WIDE_RANGE = 10  # values that differ by more get a logarithmic axis
 _COLOURS = 10  # curves that matplotlib tells apart by colour
 _STYLES = (".-", "x--", "+:")
 _COST_LABELS = {
@@ -22,17 +24,17 @@ _COST_LABELS = {
     "upload_mb": "MB uploaded so far",
     "simulated_seconds": "simulated seconds",
 }
-_ALERT, _ALERT_GROUND = "#b3261e", "#fdf1f0"
 
 
 def quality_against_epsilon(cells: Sequence[Cell], metric: str) -> Figure | None:
     shown = _with_epsilon(cells) if _varies_epsilon(cells) else []
     panels = group_by(shown, lambda cell: cell.promise)
-    figure, grid = _grid(len(panels))
-    for axes, (promise, members) in zip(grid, panels.items(), strict=True):
-        _against_epsilon(axes, members, [cell.score(metric) for cell in members])
-        _references(axes, [*members, *(c for c in cells if c.promise == NO_PRIVACY)], metric)
-        _label(axes, promise, "", _epsilon_label(promise), f"test {metric}")
+    plots = list(product(panels.items(), _with_companions(cells, metric)))
+    figure, grid = make_grid(len(plots))
+    for axes, ((promise, members), score) in zip(grid, plots, strict=True):
+        _against_epsilon(axes, members, [cell.score(score) for cell in members])
+        _references(axes, [*members, *(c for c in cells if c.promise == NO_PRIVACY)], score)
+        label_panel(axes, promise, "", epsilon_label(promise), f"test {score}")
     return figure
 
 
@@ -42,21 +44,25 @@ def ranking(cells: Sequence[Cell], metric: str) -> Figure | None:
         return None
     panels = make_panels(cells, factors=len(cells))
     sizes = [len(panel.cells) + 2 for panel in panels]
-    figure = Figure(figsize=(8, sum(0.25 * size + 0.6 for size in sizes)), layout="constrained")
-    grid = figure.subplots(len(panels), sharex=True, squeeze=False, height_ratios=sizes)
-    for axes, panel in zip(grid.flat, panels, strict=True):
-        _label(axes, panel.promise, panel.title, f"test {metric}", "")
-        mean, spread = np.array([cell.score(metric) for cell in panel.cells]).T
+    scores = _with_companions(cells, metric)
+    height = sum(0.25 * size + 0.6 for size in sizes)
+    figure = Figure(figsize=(5 + 3 * len(scores), height), layout="constrained")
+    grid = figure.subplots(
+        len(panels), len(scores), sharex=True, sharey="row", squeeze=False, height_ratios=sizes
+    )
+    for axes, (panel, score) in zip(grid.flat, product(panels, scores), strict=True):
+        label_panel(axes, panel.promise, panel.title, f"test {score}", "")
+        mean, spread = np.array([cell.score(score) for cell in panel.cells]).T
         names = [textwrap.fill(_name(cell, panel), 60) for cell in panel.cells]
         bars = axes.barh(range(len(names)), np.nan_to_num(mean), xerr=spread, tick_label=names)
         axes.bar_label(bars, [f"{value:.3f}" for value in mean], padding=3, fontsize=8)
-        axes.set(ylim=(len(names), -1), xmargin=0.1)
+        axes.set(ylim=(len(names), -1), xmargin=0.18)
     return figure
 
 
 def heat_maps(cells: Sequence[Cell], metric: str) -> Figure | None:
-    panels = [panel for panel in make_panels(cells, factors=2) if len(panel.factors) == 2]
-    figure, grid = _grid(len(panels))
+    panels = [panel for panel in make_panels(cells, factors=2) if _is_grid(panel)]
+    figure, grid = make_grid(len(panels))
     scores = [cell.score(metric)[0] for panel in panels for cell in panel.cells]
     finite = [score for score in scores if np.isfinite(score)] or [0]
     for axes, panel in zip(grid, panels, strict=True):
@@ -71,10 +77,11 @@ def heat_maps(cells: Sequence[Cell], metric: str) -> Figure | None:
             colour = "w" if mean > (min(finite) + max(finite)) / 2 else "k"
             axes.text(column, row, f"{mean:.3f}", ha="center", va="center", c=colour, fontsize=9)
         axes.imshow(values, "Blues", aspect="auto", vmin=min(finite), vmax=max(finite))
+        columns = [name.removeprefix(f"{keys[0]}=") for name in columns]  # the axis names the key
         axes.set_xticks(range(len(columns)), columns, rotation=30, ha="right")
-        axes.set_yticks(range(len(rows)), rows)
-        x, y = (_epsilon_label(panel.promise) if k == "epsilon" else k for k in keys)
-        _label(axes, panel.promise, panel.title, x, y)
+        axes.set_yticks(range(len(rows)), [name.removeprefix(f"{keys[1]}=") for name in rows])
+        x, y = (epsilon_label(panel.promise) if k == "epsilon" else k for k in keys)
+        label_panel(axes, panel.promise, panel.title, x, y)
     return figure
 
 
@@ -82,9 +89,10 @@ def learning_curves(cells: Sequence[Cell], metric: str, cost: str = "round") -> 
     """Validation scores against the round, or against what the rounds so far have cost."""
     name = cells[0].runs[0].validation_name(metric) or ""
     shown = [cell for cell in cells if cell.spent(cost, max(cell.curve(name), default=0)) > 0]
-    factors = 2 if _varies_epsilon(cells) else 1
-    panels = make_panels(shown, factors=len(shown) if len(shown) <= _COLOURS else factors)
-    figure, grid = _grid(len(panels), sharey=True)
+    panels = make_panels(shown, factors=len(shown))
+    if any(len(panel.cells) > _COLOURS for panel in panels):
+        panels = make_panels(shown, factors=1)
+    figure, grid = make_grid(len(panels), sharey=True)
     for axes, panel in zip(grid, panels, strict=True):
         ends = []
         for index, cell in enumerate(panel.cells):
@@ -97,27 +105,22 @@ def learning_curves(cells: Sequence[Cell], metric: str, cost: str = "round") -> 
             ends.append(x[-1])
         if max(ends) > _WIDE_RANGE * min(ends):
             axes.set_xscale("log", nonpositive="mask")
-            axes.xaxis.set_major_formatter("{x:g}")  # the default is mathtext, which is off
-            axes.tick_params("x", which="minor", labelbottom=False)
+            plain_ticks(axes.xaxis)
         elif cost == "round":
             axes.locator_params("x", integer=True)
-        _label(axes, panel.promise, panel.title, _COST_LABELS[cost], f"validation {metric}")
+        label_panel(axes, panel.promise, panel.title, _COST_LABELS[cost], f"validation {metric}")
     return figure
 
 
 def divergence(cells: Sequence[Cell], metric: str) -> Figure | None:
-    members = [cell for cell in cells if cell.curve("kl_divergence")]
-    figure, grid = _grid(1 if members else 0)
+    members = [cell for cell in cells if np.isfinite(cell.divergence()[0])]
+    figure, grid = make_grid(1 if members else 0)
     for axes in grid:
-        by_cell = [
-            mean_and_spread(
-                mean_and_spread(row["kl_divergence"] for at, row in run.rows.items() if at)[0]
-                for run in cell.runs
-            )
-            for cell in members
-        ]
-        _against_epsilon(axes, members, by_cell)
-        _label(axes, NO_GUARANTEE, "", _epsilon_label(NO_GUARANTEE), "KL divergence (nats)")
+        _against_epsilon(axes, members, values := [cell.divergence() for cell in members])
+        if max(values)[0] > _WIDE_RANGE * min(values)[0] > 0:
+            axes.set_yscale("log", nonpositive="mask")
+            plain_ticks(axes.yaxis)
+        label_panel(axes, NO_GUARANTEE, "", epsilon_label(NO_GUARANTEE), "KL divergence (nats)")
     return figure
 
 
@@ -132,8 +135,10 @@ def _against_epsilon(
         axes.errorbar(epsilons, mean, spread, marker=marker, markersize=4, capsize=3, label=label)
     ticks = sorted({cell.epsilon or 0 for cell in cells})
     axes.set_xscale("log")
-    axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
-    axes.minorticks_off()
+    plain_ticks(axes.xaxis)
+    if len(ticks) <= _MAX_TICKS or ticks[-1] < _WIDE_RANGE**2 * ticks[0]:
+        axes.set_xticks(ticks)
+        axes.minorticks_off()
 
 
 def _references(axes: Axes, cells: Sequence[Cell], metric: str) -> None:
@@ -152,47 +157,19 @@ def _references(axes: Axes, cells: Sequence[Cell], metric: str) -> None:
             axes.axhline(start, color="0.5", ls=":", label="starting model")
 
 
-def _grid(panels: int, sharey: bool = False) -> tuple[Figure | None, list[Axes]]:
-    if not panels:
-        return None, []
-    columns, rows = min(panels, _MAX_COLUMNS), -(-panels // _MAX_COLUMNS)
-    figure = Figure(figsize=(1.6 + 4.4 * columns, 4.2 * rows), layout="constrained")
-    grid = list(figure.subplots(rows, columns, sharey=sharey, squeeze=False).flat)
-    for unused in grid[panels:]:
-        unused.remove()
-    return figure, grid[:panels]
+def _with_companions(cells: Sequence[Cell], metric: str) -> list[str]:
+    known = cells[0].runs[0].scores("test")
+    return list(dict.fromkeys([metric, *(name for name in _COMPANIONS if name in known)]))
 
 
-def _label(axes: Axes, promise: str, title: str, x: str, y: str) -> None:
-    unprotected = promise in (NO_GUARANTEE, NO_PRIVACY)
-    lines = [promise, *textwrap.wrap(title, 50)]
-    axes.set_title("\n".join(lines), fontsize=10, color=_ALERT if unprotected else "black")
-    axes.set(xlabel=x, ylabel=y, facecolor=_ALERT_GROUND if unprotected else "white")
-    if axes.lines:
-        axes.grid(alpha=0.3)
-        handles, labels = axes.get_legend_handles_labels()
-        axes.legend(
-            handles,
-            [textwrap.fill(label, 36) for label in labels],
-            fontsize=8,
-            frameon=False,
-            ncols=2,
-            loc="upper center",
-            bbox_to_anchor=(0.5, 0),
-            borderaxespad=4.5,
-        )
+def _is_grid(panel: Panel) -> bool:
+    """Whether two settings are crossed. If one only follows the other, a heat map is all holes."""
+    values = [{cell.factors.get(key) for cell in panel.cells} for key in panel.factors]
+    return len(values) == 2 and len(panel.cells) >= sum(map(len, values))
 
 
 def _with_epsilon(cells: Sequence[Cell]) -> list[Cell]:
     return [cell for cell in cells if cell.epsilon is not None]
-
-
-def _epsilon_label(promise: str) -> str:
-    return (
-        "nominal epsilon (not a guarantee)"
-        if promise == NO_GUARANTEE
-        else "epsilon of the whole run"
-    )
 
 
 def _varies_epsilon(cells: Sequence[Cell]) -> bool:

@@ -40,6 +40,8 @@ def is_within(key: str, sections: Sequence[str]) -> bool:
 def _name(run: Settings, group: str, runs: Sequence[Settings]) -> str:
     """The choice, then those of its options in which runs of the same choice differ."""
     choice = _choice(run, group)
+    if choice == "alone" and (shares := run.get("federation.shares")):
+        return f"alone with {100 * shares[0] / sum(shares):.3g}% of the data"
     if f"{group}._target_" not in run:  # a part that is off ignores its options
         return choice
     alike = (other for other in runs if _choice(other, group) == choice)

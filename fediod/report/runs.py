@@ -90,6 +90,13 @@ class Run:
     def scores(self, stage: str) -> dict[str, float | None]:
         return flatten(self.summary[stage], "/")
 
+    @property
+    def divergence(self) -> float | None:
+        """The mean over the rounds that have one: a skipped or diverged round has none."""
+        values = [row.get("kl_divergence", np.nan) for row in self.rows.values()]
+        finite = [value for value in values if np.isfinite(value)]
+        return float(np.mean(finite)) if finite else None
+
     def validation_name(self, metric: str) -> str | None:
         """The column of `metrics.csv` that matches a test score."""
         names = (f"val/{metric}", f"val_{metric}")
@@ -113,6 +120,8 @@ class Cell:
         """The name of its value, for each setting that a figure can vary."""
         epsilon = {} if self.epsilon is None else {"epsilon": f"epsilon {self.epsilon:g}"}
         clients = "1 client" if self.clients == 1 else f"{self.clients} clients"
+        if self.clients > 1 and self.runs[0].settings.get("federation.baseline") == "alone":
+            clients = f"1 of {clients}"
         return epsilon | {"clients": clients} | self.variant
 
     def spent(self, cost: str, until: int) -> float:
@@ -124,6 +133,9 @@ class Cell:
 
     def score(self, metric: str, stage: str = "test") -> tuple[float, float]:
         return mean_and_spread(run.scores(stage).get(metric) for run in self.runs)
+
+    def divergence(self) -> tuple[float, float]:
+        return mean_and_spread(run.divergence for run in self.runs)
 
     def curve(self, name: str) -> dict[int, tuple[float, float]]:
         points = [

@@ -6,8 +6,12 @@ from typing import Any
 from fediod.report.runs import Cell, Run, mean_and_spread
 from fediod.runs.costs import COSTS, USAGE, cost_to_target, totals
 
+_MAX_SCORES = 10
 
-def cell_row(cell: Cell, task: str, metric: str, target: float | None) -> dict[str, Any]:
+
+def cell_row(cell: Cell, task: str, scores: Sequence[str], target: float | None) -> dict[str, Any]:
+    """The first of `scores` is the metric."""
+    metric = scores[0]
     spent = [run.summary["privacy"]["epsilon"] for run in cell.runs]
     mean, spread = cell.score(metric)
     costs = [_costs(run, metric, target) for run in cell.runs]
@@ -23,9 +27,23 @@ def cell_row(cell: Cell, task: str, metric: str, target: float | None) -> dict[s
         "initial": cell.score(metric, "initial")[0],
         "mean": mean,
         "std": spread,
+        **{
+            f"{statistic}/{name}": value
+            for name in scores
+            for statistic, value in zip(("mean", "std"), cell.score(name), strict=True)
+        },
+        "kl_divergence": _mean([run.divergence for run in cell.runs]),
         **{name: _mean([each[name] for each in costs]) for name in costs[0]},
         "runs_at_target": _count([each["to_target/rounds"] for each in costs]),
     }
+
+
+def shown_scores(runs: Sequence[Run], metric: str) -> list[str]:
+    """The metric, then the others, less each class's precision and recall, and any long list."""
+    names = [name for name in runs[0].scores("test") if not name.startswith("class_")]
+    if len(names) > _MAX_SCORES:
+        names = [name for name in names if "/" not in name]
+    return list(dict.fromkeys([metric, *names]))
 
 
 def run_row(run: Run, metric: str, target: float | None) -> dict[str, Any]:
@@ -38,6 +56,7 @@ def run_row(run: Run, metric: str, target: float | None) -> dict[str, Any]:
         "seconds_per_round": run.summary["seconds_per_round"],
         **_costs(run, metric, target),
         **scores,
+        "kl_divergence": run.divergence,
         **run.settings,
     }
 
