@@ -24,18 +24,22 @@ def main() -> None:
         _train(Path(photos), Path(run), int(epochs[0]))
     else:
         _predict(Path(photos), Path(run))
+
+
+def _check_cores() -> None:
     if torch.get_num_threads() != CORES:
-        sys.exit(f"Ultralytics used {torch.get_num_threads()} of {CORES} cores.")
+        sys.exit(f"Ultralytics uses {torch.get_num_threads()} of {CORES} cores.")
 
 
 def _train(photos: Path, run: Path, epochs: int) -> None:
-    def check_photos(trainer: object) -> None:
+    def check_start(trainer: object) -> None:
+        _check_cores()
         used, given = len(trainer.train_loader.dataset), len(list(photos.glob("train/images/*")))
         if used != given:
             sys.exit(f"Ultralytics accepted only {used} of {given} training photos.")
 
     model = YOLO("yolo11n-obb.yaml")
-    model.add_callback("on_train_start", check_photos)
+    model.add_callback("on_train_start", check_start)
     model.train(
         data=photos / "data.yaml",
         epochs=epochs,
@@ -68,6 +72,7 @@ def _predict(photos: Path, run: Path) -> None:
         }
 
     examine(predict, photos, run)
+    _check_cores()
 
 
 if __name__ == "__main__":
