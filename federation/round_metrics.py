@@ -1,12 +1,14 @@
 """What a round logs."""
 
 import warnings
+from functools import lru_cache
 
 import torch
 
 from fediod.federation.intake import Intake
 from fediod.federation.messages import Broadcast
 from fediod.federation.tally import Tally
+from fediod.privacy.encryption import PublicKey
 
 
 def round_metrics(
@@ -39,9 +41,12 @@ def round_metrics(
 
 
 def _expected_traffic(broadcast: Broadcast, intake: Intake) -> dict[str, float]:
-    zeros, key = torch.zeros(intake.length, dtype=intake.layout.dtype), broadcast.public_key
-    sizes = {
-        "download_mb": broadcast.nbytes,
-        "upload_mb": (key.encrypt(zeros) if key else zeros).nbytes,
-    }
+    key, length = broadcast.public_key, intake.length
+    upload = _ciphertext_bytes(key, length) if key else length * intake.layout.dtype.itemsize
+    sizes = {"download_mb": broadcast.nbytes, "upload_mb": upload}
     return {name: intake.plan.cohort_size * size / 1e6 for name, size in sizes.items()}
+
+
+@lru_cache(maxsize=1)
+def _ciphertext_bytes(key: PublicKey, length: int) -> int:
+    return key.encrypt(torch.zeros(length)).nbytes

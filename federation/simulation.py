@@ -55,12 +55,9 @@ class Simulation:
             ledger_path = ledger_path or restored["ledger"]
         sites.earlier_releases = len(self._inherited.releases) if self._inherited else 0
         self._ledger = self._open_ledger(ledger_path, restored) if self._privacy.is_sound else None
-        self._state = ServerState(first_level(self._privacy, self._ledger), control=None)
-        if isinstance(self._federation.algorithm, Scaffold):
-            self._state.control = torch.zeros(
-                sites.layout.parameter_count, dtype=sites.layout.dtype
-            )
-        if restored is not None:
+        if restored is None:
+            self._state = self._first_state()
+        else:
             self._state = ServerState(NoiseLevel(**restored["level"]), restored["control"])
             record_spend(self._module, self.spend)
 
@@ -123,6 +120,12 @@ class Simulation:
             "fraction": self._federation.fraction,
             "partition": self._plan.partition,
         }
+
+    def _first_state(self) -> ServerState:
+        layout, control = self._sites.layout, None
+        if isinstance(self._federation.algorithm, Scaffold):
+            control = torch.zeros(layout.parameter_count, dtype=layout.dtype)
+        return ServerState(first_level(self._privacy, self._ledger), control)
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         if state["format"] != FORMAT:

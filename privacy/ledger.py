@@ -38,15 +38,17 @@ class Ledger:
         self._rounds_charged = 0
         if path.exists():
             self._load()
+        self._paid = self._cost(np.arange(budget.exposure.accounts))
 
     def charge(self, round_index: int, accounts: Sequence[int], multiplier: float) -> list[int]:
         """Charge a turn to those of `accounts` that can afford one, and return them."""
         if self.budget.privacy.noise_seed is not None and round_index < self._rounds_charged:
             return list(accounts)  # the same noise on the same weights releases nothing new
         asked, exposure = np.array(accounts, int), self.budget.exposure
-        charged = asked[self._paid()[asked] + self.budget.price(multiplier) <= exposure.turns]
+        charged = asked[self._paid[asked] + self.budget.price(multiplier) <= exposure.turns]
         if len(charged):
             self.turns.setdefault(multiplier, np.zeros(exposure.accounts, int))[charged] += 1
+            self._paid[charged] = self._cost(charged)
             self._rounds_charged = max(self._rounds_charged, round_index + 1)
             self._save()
         return charged.tolist()
@@ -55,11 +57,11 @@ class Ledger:
         """Whether every account could take all the rest of its turns at this noise."""
         planned = self.budget.exposure.turns
         rest = (planned - sum(self.turns.values())) * self.budget.price(multiplier)
-        return bool((self._paid() + rest <= planned).all())
+        return bool((self._paid + rest <= planned).all())
 
     def spent(self) -> Guarantee:
         """The guarantee so far, of the worst-off account."""
-        worst = self._paid().argmax()
+        worst = self._paid.argmax()
         taken = {noise: int(turns[worst]) for noise, turns in self.turns.items() if turns[worst]}
         return self.budget.guarantee(taken)
 
@@ -68,9 +70,9 @@ class Ledger:
         """The guarantee at the end of the run."""
         return self.budget.guarantee({self.budget.even_multiplier: self.budget.exposure.turns})
 
-    def _paid(self) -> NDArray:
-        paid = (turns * self.budget.price(noise) for noise, turns in self.turns.items())
-        return sum(paid, np.zeros(self.budget.exposure.accounts))
+    def _cost(self, accounts: NDArray) -> NDArray:
+        paid = (turns[accounts] * self.budget.price(noise) for noise, turns in self.turns.items())
+        return sum(paid, np.zeros(len(accounts)))
 
     def _save(self) -> None:
         content = {
