@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ from fediod.federation.options import Federation
 from fediod.federation.plan import Plan, Stream, public_rng
 from fediod.federation.records import Records
 from fediod.federation.replica import Replica
-from fediod.federation.shards import Shards
+from fediod.federation.shards import Holdings
 from fediod.privacy.encryption import Ciphertext
 from fediod.privacy.secure_random import SecureRandom
 
@@ -32,6 +32,13 @@ class Client:
     control: Tensor | None = None  # SCAFFOLD's variate
     residual: Tensor | None = None  # what compression has left out so far
 
+    def settle(self, earlier: Self, *, used: bool, rejected: bool) -> None:
+        """Take in what became of its reply. `earlier` is the client before that turn."""
+        if not used:  # these two must stay in step with the server
+            self.control, self.residual = earlier.control, earlier.residual
+        if rejected:  # or its NaNs would come back at every turn
+            self.optimizer_state = None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Workbench:
@@ -40,7 +47,7 @@ class Workbench:
     federation: Federation
     replica: Replica
     records: Records
-    shards: Shards
+    shards: Holdings
     layout: Layout
     plan: Plan
     earlier_releases: int  # behind the starting weights; a seeded run must not repeat their noise

@@ -13,7 +13,7 @@ from fediod.federation.client import Client, ClientHalf, Upload, Workbench
 from fediod.federation.local_optimizer import LocalOptimizer
 from fediod.federation.messages import Broadcast
 from fediod.federation.plan import Stream, public_rng
-from fediod.federation.record_gradients import choose_gradients
+from fediod.federation.record_gradients import Guarded, choose_gradients
 from fediod.federation.replica import DATA_HOOKS
 from fediod.federation.seeding import isolated_globals, seed_globals
 from fediod.privacy.noised_sum import NoisedSum
@@ -21,7 +21,11 @@ from fediod.privacy.secure_random import SecureRandom
 
 
 class PerRecord(ClientHalf):
-    def __init__(self, bench: Workbench, release: NoisedSum, public: Dataset | None) -> None:
+    """`guarded` is for weights from a server that may have chosen them to expose a record."""
+
+    def __init__(
+        self, bench: Workbench, release: NoisedSum, public: Dataset | None, guarded: bool
+    ) -> None:
         super().__init__(bench)
         self._release = release
         fix_statistics(bench.replica.module)
@@ -32,7 +36,8 @@ class PerRecord(ClientHalf):
                 stacklevel=1,
             )
         with isolated_globals():
-            self._gradients = choose_gradients(bench.replica, bench.records, public)
+            gradients = choose_gradients(bench.replica, bench.records, public)
+        self._gradients = Guarded(gradients) if guarded else gradients
 
     def uploads(self, clients: Sequence[Client], broadcast: Broadcast) -> Iterator[Upload]:
         bench = self.bench

@@ -65,6 +65,32 @@ class Batched:
             yield self.layers(self._scratch.training_step(batch, 0)["loss"], len(drawn[part]))
 
 
+class Guarded:
+    """For weights that are made to fail on some record, or to get it past the clip.
+
+    A record that raises counts as zero, since an error would tell that it was drawn. Outer products
+    are formed, since the norm of a tiny factor can underflow while the other factor is huge.
+    """
+
+    def __init__(self, gradients: RecordGradients) -> None:
+        self._gradients = gradients
+
+    def __call__(self, records: Records, drawn: NDArray, seeds: Sequence[int]) -> Iterator[Block]:
+        size = _BLOCK_RECORDS[0]
+        for part in (slice(start, start + size) for start in range(0, len(drawn), size)):
+            yield from self._blocks(records, drawn[part], seeds[part])
+
+    def _blocks(self, records: Records, drawn: NDArray, seeds: Sequence[int]) -> list[Block]:
+        try:
+            return [list(map(dense, block)) for block in self._gradients(records, drawn, seeds)]
+        except Exception as error:
+            if len(drawn) == 1:
+                warnings.warn(f"A record failed, and counts as zero: {error}", stacklevel=1)
+                return []
+        alone = zip(drawn[:, None], seeds, strict=True)
+        return [block for index, seed in alone for block in self._blocks(records, index, [seed])]
+
+
 def choose_gradients(replica: Replica, records: Records, public: Dataset | None) -> RecordGradients:
     """Batched if the module declares `independent_records`, and `public` records bear that out."""
     if declares_independence(type(replica.module)):

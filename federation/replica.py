@@ -10,7 +10,7 @@ from inspect import signature
 from typing import Any, Self
 
 import torch
-from lightning import LightningDataModule, LightningModule
+from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.utilities.model_helpers import is_overridden
@@ -59,6 +59,22 @@ class ClientTrainer:
     progress_bar_callback = None
     training, is_global_zero, sanity_checking = True, True, False
     global_rank, local_rank, world_size, accumulate_grad_batches = 0, 0, 1, 1
+
+    @classmethod
+    def like(cls, trainer: Trainer) -> Self:
+        limits = [limit for limit in (trainer.max_epochs, trainer.max_steps) if limit and limit > 0]
+        if not limits:
+            raise ValueError(
+                "Federated training needs a number of rounds: set Trainer(max_epochs=N)."
+            )
+        return cls(
+            max_epochs=min(limits),
+            datamodule=getattr(trainer, "datamodule", None),
+            autocast=trainer.precision_plugin.train_step_context,
+            convert_input=trainer.precision_plugin.convert_input,
+            gradient_clip_val=trainer.gradient_clip_val,
+            gradient_clip_algorithm=trainer.gradient_clip_algorithm,
+        )
 
     @property
     def estimated_stepping_batches(self) -> int:

@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import is_dataclass
+from dataclasses import dataclass, is_dataclass
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,28 @@ from torch.utils.data import Dataset
 from fediod.federation.plan import Stream, public_rng
 
 Partition = Callable[[Dataset, int, np.random.Generator], Sequence[NDArray]]
+
+
+class Holdings(Protocol):
+    @property
+    def sizes(self) -> tuple[int, ...]: ...
+
+    @property
+    def digest(self) -> str: ...
+
+    def __getitem__(self, client: int) -> NDArray:
+        """The indices of a client's records, in the data set of the process that runs it."""
+
+
+@dataclass(frozen=True)
+class Separate:
+    """Real sites: each has a data set of its own, and trains on all of it."""
+
+    sizes: tuple[int, ...]
+    digest: str = ""
+
+    def __getitem__(self, client: int) -> NDArray:
+        return np.arange(self.sizes[client])
 
 
 class Shards:

@@ -1,7 +1,7 @@
 """One fit at the server's rank: its ledger, its rounds, and the state that resumes it."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import asdict
 from functools import cached_property
@@ -13,17 +13,15 @@ from lightning import Trainer
 
 from fediod.federation.adaptation import first_level
 from fediod.federation.algorithms import Scaffold
-from fediod.federation.attacks import WithFaults
 from fediod.federation.briefing import drowning_warning, guarantee_sentence
 from fediod.federation.client import Client
-from fediod.federation.cluster import Cluster
 from fediod.federation.global_model import GlobalModel
 from fediod.federation.per_record import GradientStep
 from fediod.federation.server import Server, ServerState
 from fediod.federation.server_module import sealed
 from fediod.federation.sites import Sites
 from fediod.federation.tally import Clients
-from fediod.federation.workers.jobs import ClientStates, SimulatedClients
+from fediod.federation.workers.jobs import ClientStates
 from fediod.privacy.budget import Budget
 from fediod.privacy.encryption import KeyHolder
 from fediod.privacy.guarantee import Guarantee
@@ -36,12 +34,19 @@ FORMAT = 1
 
 
 class Simulation:
-    """`restored` is the `state_dict` of the fit that this one resumes."""
+    """`restored` is the `state_dict` of the fit that this one resumes.
+
+    `connect` gives the clients, at the first round. It gets their states, which checkpoints keep.
+    """
 
     def __init__(
-        self, sites: Sites, cluster: Cluster, trainer: Trainer, restored: Mapping[str, Any] | None
+        self,
+        sites: Sites,
+        connect: Callable[[ClientStates], Clients],
+        trainer: Trainer,
+        restored: Mapping[str, Any] | None,
     ) -> None:
-        self._sites, self._cluster, self._trainer = sites, cluster, trainer
+        self._sites, self._connect, self._trainer = sites, connect, trainer
         self._federation, self._plan = sites.federation, sites.plan
         self._module, self._privacy = trainer.lightning_module, sites.plan.privacy
         self._inherited = recorded_spend(self._module)
@@ -73,6 +78,10 @@ class Simulation:
         if self._privacy.public_data:
             return self._inherited
         return Guarantee(mechanism=self._privacy.name)
+
+    @property
+    def level(self) -> NoiseLevel:
+        return self._state.level
 
     def sentence(self) -> str:
         rounds, assumed = self._plan.rounds, self._start_is_assumed_public
@@ -154,15 +163,6 @@ class Simulation:
             )
         return Ledger(path, Budget(self._privacy, self._plan.exposure(), self._inherited))
 
-    def _clients(self) -> Clients:
-        plan, attack = self._plan, self._federation.attack
-        handler = self._cluster.open(self._sites, self._module)
-        clients = SimulatedClients(handler, self._client_states, plan, self._federation.network)
-        if attack is None:
-            return clients
-        size = self._sites.layout.parameter_count
-        return WithFaults(clients, attack, self._sites.faulty, plan, size)
-
     @cached_property
     def _server(self) -> Server:
         """Built at the first round, so that the replicas have what `on_train_start` did."""
@@ -176,7 +176,7 @@ class Simulation:
             federation=self._federation,
             plan=self._plan,
             model=GlobalModel(module, optimizer, sites.layout, step),
-            clients=self._clients(),
+            clients=self._connect(self._client_states),
             intake=sites.intake,
             state=self._state,
             ledger=self._ledger,

@@ -1,12 +1,13 @@
-"""The clients of one fit, built from a Trainer's module and data. Every rank has them."""
+"""The clients of one fit. The server, every rank and every real site build them alike."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
-from lightning import Trainer
+from lightning import LightningModule, Trainer
 from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
@@ -23,7 +24,7 @@ from fediod.federation.records import Records
 from fediod.federation.replica import ClientTrainer, Replica
 from fediod.federation.seeding import isolated_globals
 from fediod.federation.server_module import restore_module
-from fediod.federation.shards import Shards
+from fediod.federation.shards import Holdings, Shards
 from fediod.federation.workers.cores import core_workers
 from fediod.federation.workers.jobs import Runner
 from fediod.federation.workers.pool import OnDevice, Pool
@@ -34,19 +35,25 @@ from fediod.privacy.schedules import AdaptiveClip
 
 
 class Sites:
-    def __init__(self, federation: Federation, trainer: Trainer, records: Records) -> None:
-        self.federation, self._trainer, self._records = federation, trainer, records
+    """`public` are records on which to check that a module keeps its records apart."""
+
+    def __init__(
+        self,
+        federation: Federation,
+        module: LightningModule,
+        trainer: ClientTrainer,
+        records: Records,
+        shards: Holdings,
+        public: Dataset | None = None,
+    ) -> None:
+        self._module, self._trainer, self._public = module, trainer, public
+        self._records, self._shards = records, shards
         privacy = federation.privacy
-        if privacy.is_sound:
-            records.check_distinct()
-        self._shards = Shards(
-            records.dataset, federation.clients, federation.partition, federation.seed
-        )
-        self.layout = Layout(trainer.lightning_module, with_buffers=not privacy.is_sound)
+        self.layout = Layout(module, with_buffers=not privacy.is_sound)
         self.plan = Plan(
-            sizes=self._shards.sizes,
-            partition=self._shards.digest,
-            rounds=_rounds(trainer),
+            sizes=shards.sizes,
+            partition=shards.digest,
+            rounds=trainer.max_epochs,
             cohort_size=federation.cohort_size,
             local_epochs=federation.local_epochs,
             local_steps=federation.local_steps,
@@ -56,12 +63,23 @@ class Sites:
             seed=federation.seed,
         )
         if privacy.per_record:  # only now is the length of an epoch known
-            replace(federation, local_steps=self.plan.steps(0))  # which checks the options anew
+            federation = replace(federation, local_steps=self.plan.steps(0))
+        self.federation = federation
         self.faulty = federation.attack.faulty(self.plan) if federation.attack else frozenset()
         if isinstance(federation.attack, LabelFlip):
             self._flip_labels()
         federation.network.check_deadline(self.plan)
         self.earlier_releases = 0
+
+    @classmethod
+    def simulated(cls, federation: Federation, trainer: Trainer, records: Records) -> Self:
+        """Deal a Trainer's training data out to them."""
+        if federation.privacy.is_sound:
+            records.check_distinct()
+        shards = Shards(records.dataset, federation.clients, federation.partition, federation.seed)
+        public = _validation_records(trainer) if federation.privacy.per_record else None
+        module = trainer.lightning_module
+        return cls(federation, module, ClientTrainer.like(trainer), records, shards, public)
 
     @cached_property
     def release(self) -> NoisedSum | None:
@@ -106,19 +124,18 @@ class Sites:
         return Pool(core_workers(self.runner(devices[0]), asked, clients), self.plan.work)
 
     def runner(self, device: torch.device) -> Runner:
-        return Runner(self._client_half(self.workbench(device)), self.intake)
+        return Runner(self.client_half(device), self.intake)
+
+    def client_half(self, device: torch.device, *, guarded: bool = False) -> ClientHalf:
+        bench = self.workbench(device)
+        if self.release is None:
+            return Unprotected(bench)
+        if self.plan.privacy.per_client:
+            return PerClient(bench, self.release)
+        return PerRecord(bench, self.release, self._public, guarded)
 
     def workbench(self, device: torch.device) -> Workbench:
-        trainer = self._trainer
-        client_trainer = ClientTrainer(
-            max_epochs=self.plan.rounds,
-            datamodule=getattr(trainer, "datamodule", None),
-            autocast=trainer.precision_plugin.train_step_context,
-            convert_input=trainer.precision_plugin.convert_input,
-            gradient_clip_val=trainer.gradient_clip_val,
-            gradient_clip_algorithm=trainer.gradient_clip_algorithm,
-        )
-        replica = Replica(trainer.lightning_module, client_trainer)
+        replica = Replica(self._module, replace(self._trainer))
         restore_module(replica.module.to(device))
         return Workbench(
             federation=self.federation,
@@ -131,27 +148,13 @@ class Sites:
         )
 
     def _flip_labels(self) -> None:
-        owners = (getattr(self._trainer, "datamodule", None), self._trainer.lightning_module)
+        owners = (self._trainer.datamodule, self._module)
         names = next(filter(None, (getattr(owner, "class_names", None) for owner in owners)), None)
         if names is None:
             raise ValueError("To flip labels, the module or the datamodule needs `class_names`.")
         indices = np.array([i for c in self.faulty for i in self._shards[c]], int)
         flipped = with_flipped_labels(self._records.dataset, indices, len(names))
         self._records = replace(self._records, dataset=flipped)
-
-    def _client_half(self, bench: Workbench) -> ClientHalf:
-        if self.release is None:
-            return Unprotected(bench)
-        if self.plan.privacy.per_client:
-            return PerClient(bench, self.release)
-        return PerRecord(bench, self.release, _validation_records(self._trainer))
-
-
-def _rounds(trainer: Trainer) -> int:
-    limits = [limit for limit in (trainer.max_epochs, trainer.max_steps) if limit and limit > 0]
-    if not limits:
-        raise ValueError("Federated training needs a number of rounds: set Trainer(max_epochs=N).")
-    return min(limits)
 
 
 def _validation_records(trainer: Trainer) -> Dataset | None:

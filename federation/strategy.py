@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from fediod.federation.aggregators import Aggregator
 from fediod.federation.algorithms import FedAvg
-from fediod.federation.attacks import Attack
+from fediod.federation.attacks import Attack, WithFaults
 from fediod.federation.checkpoint_io import AtomicCheckpointIO, checkpoint_spend
 from fediod.federation.cluster import Cluster
 from fediod.federation.compression import Compression
@@ -33,6 +33,8 @@ from fediod.federation.server_module import (
 from fediod.federation.shards import Partition
 from fediod.federation.simulation import Simulation
 from fediod.federation.sites import Sites
+from fediod.federation.tally import Clients
+from fediod.federation.workers.jobs import ClientStates, SimulatedClients
 from fediod.privacy.guarantee import Guarantee
 from fediod.privacy.provenance import record_spend, recorded_spend
 from fediod.privacy.settings import Privacy
@@ -167,9 +169,9 @@ class FederatedStrategy(SingleDeviceStrategy):
         if self._sites is not None:
             raise ValueError("Federated training takes one training loader, and never reloads it.")
         assert self._cluster is not None
-        self._sites = Sites(self.federation, trainer, Records.from_loader(dataloader))
+        self._sites = self._make_sites(trainer, Records.from_loader(dataloader))
         if self._cluster.is_server:
-            self._simulation = Simulation(self._sites, self._cluster, trainer, self._restored)
+            self._simulation = Simulation(self._sites, self._connect, trainer, self._restored)
             print(self._simulation.sentence())
             if warning := self._simulation.warning():
                 warnings.warn(warning, stacklevel=1)
@@ -225,6 +227,19 @@ class FederatedStrategy(SingleDeviceStrategy):
     def teardown(self) -> None:
         self._end_fit(finished=True)
         super().teardown()
+
+    def _make_sites(self, trainer: Trainer, records: Records) -> Sites:
+        return Sites.simulated(self.federation, trainer, records)
+
+    def _connect(self, states: ClientStates) -> Clients:
+        assert self._cluster is not None
+        assert self._sites is not None
+        sites, attack = self._sites, self.federation.attack
+        handler = self._cluster.open(sites, self._module)
+        clients = SimulatedClients(handler, states, sites.plan, self.federation.network)
+        if attack is None:
+            return clients
+        return WithFaults(clients, attack, sites.faulty, sites.plan, sites.layout.parameter_count)
 
     def _end_fit(self, finished: bool) -> None:
         if self._cluster is not None:

@@ -76,10 +76,7 @@ class SimulatedClients:
     def acknowledge(self, used: Collection[int], rejected: Collection[int]) -> None:
         for client in self._waiting:
             earlier = Client(client.index, **self.states.pop(client.index, {}))
-            if client.index not in used:  # these two must stay in step with the server
-                client.control, client.residual = earlier.control, earlier.residual
-            if client.index in rejected:  # or its NaNs would come back at every turn
-                client.optimizer_state = None
+            client.settle(earlier, used=client.index in used, rejected=client.index in rejected)
             state = {
                 name: v for name, v in vars(client).items() if name != "index" and v is not None
             }
