@@ -83,6 +83,24 @@ class Accountant:
             noise *= 1 + _TOLERANCE
         return noise
 
+    def share(self, release: Release) -> float:
+        """The least s for which it has s times the budget at s times delta; inf if above 1."""
+        # Far too little noise would take any amount of memory to compose.
+        if release.noise_multiplier < 0.99 * self.calibrate(
+            release.sampling_rate, release.count, ()
+        ):
+            return math.inf
+        if not self.epsilon([release]) <= self._budget:
+            return math.inf
+        loss, short, enough = self._loss(release), 0.0, 1.0
+        while enough - short > _TOLERANCE / 10:
+            share = (short + enough) / 2
+            if loss.get_delta_for_epsilon(share * self._budget) <= share * self._delta:
+                enough = share
+            else:
+                short = share
+        return enough
+
     def _build_loss(self, release: Release) -> PrivacyLossDistribution:
         return self._single_loss(replace(release, count=1)).self_compose(release.count)
 
