@@ -21,10 +21,8 @@ from fediod.privacy.secure_random import SecureRandom
 
 
 class PerRecord(ClientHalf):
-    """`guarded` is for weights from a server that may have chosen them to expose a record."""
-
     def __init__(
-        self, bench: Workbench, release: NoisedSum, public: Dataset | None, guarded: bool
+        self, bench: Workbench, release: NoisedSum, public: Dataset | None, *, guarded: bool
     ) -> None:
         super().__init__(bench)
         self._release = release
@@ -36,8 +34,11 @@ class PerRecord(ClientHalf):
                 stacklevel=1,
             )
         with isolated_globals():
-            gradients = choose_gradients(bench.replica, bench.records, public)
-        self._gradients = Guarded(gradients) if guarded else gradients
+            self._gradients = (
+                Guarded(bench.replica)
+                if guarded
+                else choose_gradients(bench.replica, bench.records, public)
+            )
 
     def uploads(self, clients: Sequence[Client], broadcast: Broadcast) -> Iterator[Upload]:
         bench = self.bench

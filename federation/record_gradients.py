@@ -1,6 +1,6 @@
 """One gradient for each record, each of which depends on no other record.
 
-Both ways here work on a scratch copy of the module. Whatever `training_step` writes into weights,
+Each way here works on a scratch copy of the module. Whatever `training_step` writes into weights,
 buffers or attributes stays on that copy, and so is never uploaded.
 """
 
@@ -50,6 +50,21 @@ class OneAtATime:
             yield [as_rows(weight.grad, weight, 1) for weight in weights]
 
 
+class Guarded(OneAtATime):
+    """For weights from a server that may have chosen them to expose a record.
+
+    Such weights could magnify the rounding by which a batch's size shows in its gradients, so
+    there are no batches. A record that raises counts as zero, as an error would give it away.
+    """
+
+    def __call__(self, records: Records, drawn: NDArray, seeds: Sequence[int]) -> Iterator[Block]:
+        for index, seed in zip(drawn[:, None], seeds, strict=True):
+            try:
+                yield from super().__call__(records, index, [seed])
+            except Exception as error:
+                warnings.warn(f"A record failed, and counts as zero: {error}", stacklevel=1)
+
+
 class Batched:
     """Layer by layer, for a module whose loss is a mean of terms of one record each."""
 
@@ -63,32 +78,6 @@ class Batched:
             self._scratch.restore(self._replica)
             batch = self._scratch.transfer(records.fetch(drawn[part], seeds[part]))
             yield self.layers(self._scratch.training_step(batch, 0)["loss"], len(drawn[part]))
-
-
-class Guarded:
-    """For weights that are made to fail on some record, or to get it past the clip.
-
-    A record that raises counts as zero, since an error would tell that it was drawn. Outer products
-    are formed, since the norm of a tiny factor can underflow while the other factor is huge.
-    """
-
-    def __init__(self, gradients: RecordGradients) -> None:
-        self._gradients = gradients
-
-    def __call__(self, records: Records, drawn: NDArray, seeds: Sequence[int]) -> Iterator[Block]:
-        size = _BLOCK_RECORDS[0]
-        for part in (slice(start, start + size) for start in range(0, len(drawn), size)):
-            yield from self._blocks(records, drawn[part], seeds[part])
-
-    def _blocks(self, records: Records, drawn: NDArray, seeds: Sequence[int]) -> list[Block]:
-        try:
-            return [list(map(dense, block)) for block in self._gradients(records, drawn, seeds)]
-        except Exception as error:
-            if len(drawn) == 1:
-                warnings.warn(f"A record failed, and counts as zero: {error}", stacklevel=1)
-                return []
-        alone = zip(drawn[:, None], seeds, strict=True)
-        return [block for index, seed in alone for block in self._blocks(records, index, [seed])]
 
 
 def choose_gradients(replica: Replica, records: Records, public: Dataset | None) -> RecordGradients:

@@ -132,7 +132,7 @@ class Sites:
             return Unprotected(bench)
         if self.plan.privacy.per_client:
             return PerClient(bench, self.release)
-        return PerRecord(bench, self.release, self._public, guarded)
+        return PerRecord(bench, self.release, self._public, guarded=guarded)
 
     def workbench(self, device: torch.device) -> Workbench:
         replica = Replica(self._module, replace(self._trainer))
