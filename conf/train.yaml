@@ -1,5 +1,5 @@
 defaults:
-  - schema/train@_here_
+  - schema@_global_: train
   - quiet_hydra
   - _self_
   - model: detector

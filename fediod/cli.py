@@ -12,6 +12,9 @@ COMMANDS = {
     "export": "write the detector in weights=FILE as ONNX",
     "audit": "attack a privacy setting, and compare the epsilon found with the one claimed",
     "report": "compare the runs below runs=DIR on one page",
+    "keys": "make the certificate of server=HOST, or the key of site=NAME",
+    "server": "train with real sites; it takes train's options",
+    "site": "train on data.root=DIR for server=HOST:PORT, within this site's own budget",
 }
 _GROUPS = (
     "data",

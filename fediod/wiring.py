@@ -72,6 +72,10 @@ def choose_trainable(module: LightningModule, patterns: list[str]) -> None:
 
 
 def build_strategy(config: DictConfig, ledger_path: Path | None) -> FederatedStrategy:
+    return FederatedStrategy(**strategy_options(config), ledger_path=ledger_path)
+
+
+def strategy_options(config: DictConfig) -> dict[str, Any]:
     federation = config.federation
     if federation.rounds < 1:
         raise ValueError(f"federation.rounds must be at least 1, not {federation.rounds}.")
@@ -82,8 +86,7 @@ def build_strategy(config: DictConfig, ledger_path: Path | None) -> FederatedStr
         "encryption": config.encryption,
         "partition": _partition(federation),
     }
-    options |= baseline_options(federation.baseline, options)
-    return FederatedStrategy(**options, seed=config.seed, ledger_path=ledger_path)
+    return options | baseline_options(federation.baseline, options) | {"seed": config.seed}
 
 
 def _part(name: str, node: DictConfig | None) -> Any:

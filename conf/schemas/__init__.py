@@ -4,11 +4,12 @@ from importlib.metadata import entry_points
 
 from hydra.core.config_store import ConfigStore
 
-from fediod.conf.schemas import classification, detection, training
+from fediod.conf.schemas import classification, deployment, detection, training
 
 
 def register_schemas() -> None:
-    for schema in (*training.SCHEMAS, *detection.SCHEMAS, *classification.SCHEMAS):
-        ConfigStore.instance().store(schema.__name__.lower(), schema, group="schema")
+    for module in (training, detection, classification, deployment):
+        for schema in module.SCHEMAS:
+            ConfigStore.instance().store(schema.__name__.lower(), schema, group="schema")
     for name in entry_points(group="fediod.mechanisms").names:
         ConfigStore.instance().store(name, {"mechanism": name}, group="privacy")

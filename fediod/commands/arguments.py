@@ -6,7 +6,17 @@ from pathlib import Path
 from hydra.core.override_parser.types import Quote, QuotedString
 
 _SWEEP_FLAGS = ("-m", "--multirun")
-_PATH_KEYS = ("weights", "source", "runs", "resume", "out", "data.root")
+_PATH_KEYS = (
+    "weights",
+    "source",
+    "runs",
+    "resume",
+    "out",
+    "data.root",
+    "keys",
+    "link.keys",
+    "ledger",
+)
 _SWEEPABLE_PATH_KEYS = ("weights", "data.root")
 
 

@@ -67,6 +67,10 @@ def _import_command(name: str) -> ModuleType:
     gc.disable()
     try:
         return import_module(f"fediod.commands.{name}")
+    except ModuleNotFoundError as error:
+        if name in ("server", "site"):
+            raise ImportError(f"fediod {name} needs the `sites` extra ({error}).") from error
+        raise
     finally:
         gc.freeze()
         gc.enable()

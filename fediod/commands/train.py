@@ -11,14 +11,14 @@ from omegaconf import DictConfig, OmegaConf
 
 from fediod.privacy.settings import Privacy
 from fediod.runs.folder import RunFolder
-from fediod.runs.job import run_job
+from fediod.runs.job import Job, MakeJob, run_job
 from fediod.runs.ranks import rank_and_count, serve_rank
 from fediod.runs.sweep import FAILURE_NOTE, job_name, overridden_keys
 from fediod.weights import PUBLIC
 from fediod.wiring import build
 
 
-def run(config: DictConfig) -> None:
+def run(config: DictConfig, make_job: MakeJob = Job) -> None:
     hydra = HydraConfig.get()
     folder = RunFolder(_nearby(Path(hydra.runtime.output_dir)))
     rank, ranks = rank_and_count()
@@ -31,15 +31,15 @@ def run(config: DictConfig) -> None:
     try:
         with folder.locked():
             if hydra.mode == RunMode.MULTIRUN:
-                _run_in_sweep(config, folder, hydra)
+                _run_in_sweep(config, folder, hydra, make_job)
             else:
-                _run_alone(config, folder, hydra)
+                _run_alone(config, folder, hydra, make_job)
             (folder.path / FAILURE_NOTE).unlink(missing_ok=True)
     finally:
         gc.collect()  # a Trainer and its module refer to each other
 
 
-def _run_alone(config: DictConfig, folder: RunFolder, hydra: HydraConf) -> None:
+def _run_alone(config: DictConfig, folder: RunFolder, hydra: HydraConf, make_job: MakeJob) -> None:
     if folder.is_finished:
         raise ValueError(
             f"{folder.path} holds a finished run, which is never overwritten. To train it further, "
@@ -53,10 +53,12 @@ def _run_alone(config: DictConfig, folder: RunFolder, hydra: HydraConf) -> None:
         raise ValueError(f"{taken[0]} exists, and would be overwritten. Choose another out=DIR.")
     else:
         settings = _settings(config, hydra)
-    run_job(settings, folder, name=folder.path.name, sweep=None)
+    run_job(make_job, settings, folder, name=folder.path.name, sweep=None)
 
 
-def _run_in_sweep(config: DictConfig, folder: RunFolder, hydra: HydraConf) -> None:
+def _run_in_sweep(
+    config: DictConfig, folder: RunFolder, hydra: HydraConf, make_job: MakeJob
+) -> None:
     if config.resume:
         raise ValueError("To resume a sweep, run its command again with the same out=DIR.")
     settings = _settings(config, hydra)
@@ -65,13 +67,14 @@ def _run_in_sweep(config: DictConfig, folder: RunFolder, hydra: HydraConf) -> No
         folder.check_unchanged(settings)
     print(f"\n[{hydra.job.num + 1}] {name}{': already finished' if folder.is_finished else ''}")
     if not folder.is_finished:
-        run_job(settings, folder, name=name, sweep=Path(hydra.sweep.dir).resolve().name)
+        run_job(make_job, settings, folder, name=name, sweep=Path(hydra.sweep.dir).resolve().name)
 
 
 def _settings(config: DictConfig, hydra: HydraConf) -> dict[str, Any]:
     """The resolved config as plain data that means the same from any working folder."""
     settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     del settings["out"], settings["resume"]
+    settings.pop("link", None)  # a server's, which changes no result
     if "optimization" not in OmegaConf.to_yaml(config.model):
         if any(key.startswith("optimization") for key in overridden_keys(hydra)):
             raise ValueError("This model configures its own optimiser, and ignores optimization.*")
@@ -89,7 +92,7 @@ def _resumed_settings(config: DictConfig, folder: RunFolder, hydra: HydraConf) -
         OmegaConf.create(_settings(config, hydra)),
     )
     for key in overridden_keys(hydra):
-        if key not in ("resume", "out", "experiment", "tuning"):
+        if key.partition(".")[0] not in ("resume", "out", "experiment", "tuning", "link"):
             OmegaConf.update(stored, key, OmegaConf.select(asked, key), merge=False)
     settings: Any = OmegaConf.to_container(stored)
     folder.check_unchanged(settings)

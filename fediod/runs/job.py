@@ -3,15 +3,18 @@
 import shlex
 import signal
 import statistics
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from lightning import Trainer, seed_everything
+from lightning import LightningDataModule, Trainer, seed_everything
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities.exceptions import SIGTERMException
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from fediod.datamodules.classification import ClassificationData
+from fediod.federation.strategy import FederatedStrategy
 from fediod.lightning_modules.classifier import Classifier
 from fediod.lightning_modules.detector.module import Detector
 from fediod.privacy.guarantee import Guarantee
@@ -27,14 +30,18 @@ from fediod.runs.usage import UsageMeter
 from fediod.weights import save_model
 from fediod.wiring import QUIET, build, build_model, build_strategy, choose_trainable
 
+MakeJob = Callable[[dict[str, Any], RunFolder, WandbLogger | None], "Job"]
 
-def run_job(settings: dict[str, Any], folder: RunFolder, name: str, sweep: str | None) -> None:
+
+def run_job(
+    make_job: MakeJob, settings: dict[str, Any], folder: RunFolder, name: str, sweep: str | None
+) -> None:
     """Train in `folder`, or carry on from its checkpoint."""
     if settings["logger"] is None:
-        summary = Job(settings, folder, tracker=None).run()
+        summary = make_job(settings, folder, None).run()
     else:
         with wandb_logger(settings, folder.path, name, sweep) as tracker:
-            summary = Job(settings, folder, tracker).run()
+            summary = make_job(settings, folder, tracker).run()
             picture = folder.predictions if settings["logger"]["pictures"] else None
             log_results(tracker, summary, picture)
     write_json(folder.summary, summary)
@@ -51,6 +58,8 @@ def run_job(settings: dict[str, Any], folder: RunFolder, name: str, sweep: str |
 class Job:
     """It writes nothing until every option has been accepted."""
 
+    command = "train"  # the one that resumes it
+
     def __init__(
         self, settings: dict[str, Any], folder: RunFolder, tracker: WandbLogger | None
     ) -> None:
@@ -58,9 +67,9 @@ class Job:
         self._table = MetricsTable(folder.metrics)
         self._tracker = tracker
         config = OmegaConf.create(settings)
-        self._strategy = build_strategy(config, folder.ledger)
+        self._strategy = self._build_strategy(config, folder.ledger)
         seed_everything(config.seed, verbose=False)
-        self._data = build(config.data)
+        self._data = self._build_data(config)
         self._module = build_model(config, self._data)
         choose_trainable(self._module, settings["trainable"])
         if isinstance(self._module, Classifier) and isinstance(self._data, ClassificationData):
@@ -92,6 +101,12 @@ class Job:
             "test": test,
             "privacy": (self._strategy.guarantee or Guarantee(mechanism="none")).to_dict(),
         }
+
+    def _build_strategy(self, config: DictConfig, ledger: Path) -> FederatedStrategy:
+        return build_strategy(config, ledger)
+
+    def _build_data(self, config: DictConfig) -> LightningDataModule:
+        return build(config.data)
 
     def _trainer(self) -> Trainer:
         folder, options = self._folder, dict(self._trainer_options)
@@ -125,7 +140,7 @@ class Job:
             trainer.fit(self._module, datamodule=self._data, ckpt_path=checkpoint)
         except SystemExit as stop:  # how Lightning ends on Ctrl-C, and with status 0 on SIGTERM
             resume = shlex.quote(f"resume={self._folder.path}")
-            print(f"Interrupted. To carry on: fediod train {resume}")
+            print(f"Interrupted. To carry on: fediod {self.command} {resume}")
             cause = signal.SIGTERM if isinstance(stop, SIGTERMException) else signal.SIGINT
             raise SystemExit(128 + cause) from None
 

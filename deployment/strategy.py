@@ -1,0 +1,99 @@
+"""The ordinary strategy, with real sites in place of simulated clients."""
+
+import hashlib
+import secrets
+from dataclasses import asdict
+from typing import Any
+
+from lightning import Trainer
+from pydantic import ValidationError
+
+from fediod.datamodules.detection import DetectionDataModule
+from fediod.deployment import wire
+from fediod.deployment.modes import check_deployable
+from fediod.deployment.remote import Link, RemoteClients, gather
+from fediod.federation.algorithms import FedProx
+from fediod.federation.records import Records
+from fediod.federation.replica import ClientTrainer
+from fediod.federation.shards import Separate
+from fediod.federation.sites import Sites
+from fediod.federation.strategy import FederatedStrategy
+from fediod.federation.tally import Clients
+from fediod.federation.workers.jobs import ClientStates
+from fediod.lightning_modules.detector.module import Detector
+
+
+class DeployedStrategy(FederatedStrategy):
+    """Call `meet` before the fit. Of the training loader it takes the batch size, and no record."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        check_deployable(self.federation)
+
+    def meet(self, link: Link, wait: float) -> dict[str, int]:
+        """Wait for the sites, and return how many records each has."""
+        self._link, self._wait = link, wait
+        self._sizes = dict(zip(link.names, gather(link, wait), strict=True))
+        return self._sizes
+
+    def process_dataloader(self, dataloader: object) -> object:
+        begins = self._simulation is None
+        rounds = super().process_dataloader(dataloader)
+        if begins and self._simulation is not None and self._sites is not None:
+            terms = self._terms(self._sites, self._simulation.level.multiplier)
+            intake, quorum = self._sites.intake, self.federation.quorum
+            state = self._module.state_dict
+            self._remote = RemoteClients(self._link, terms, state, intake, quorum, self._wait)
+            self._remote.offer(is_new=self._restored is None)
+        return rounds
+
+    def _make_sites(self, trainer: Trainer, records: Records) -> Sites:
+        digest = hashlib.sha256(repr(self._sizes).encode()).hexdigest()[:16]
+        shards = Separate(tuple(self._sizes.values()), digest)
+        return Sites(self.federation, self._module, ClientTrainer.like(trainer), records, shards)
+
+    def _connect(self, states: ClientStates) -> Clients:
+        return self._remote
+
+    def _terms(self, sites: Sites, multiplier: float) -> wire.Terms:
+        module, trainer = self._module, self._module.trainer
+        data = getattr(trainer, "datamodule", None)
+        assert isinstance(module, Detector)
+        assert isinstance(data, DetectionDataModule)
+        federation, plan, privacy = self.federation, sites.plan, sites.plan.privacy
+        algorithm = federation.algorithm
+        try:
+            return wire.Terms(
+                run=secrets.token_hex(16),
+                is_new=True,
+                client=0,
+                sizes=plan.sizes,
+                rounds=plan.rounds,
+                fraction=federation.fraction,
+                local_steps=plan.steps(0),
+                batch_size=plan.batch_size,
+                keep_optimizer_state=federation.keep_optimizer_state,
+                seed=plan.seed,
+                mechanism=privacy.name,
+                epsilon=privacy.epsilon,
+                delta=privacy.delta,
+                clip=privacy.clip,
+                multiplier=multiplier,
+                schedule=_part(privacy.schedule),
+                proximal=algorithm.mu if isinstance(algorithm, FedProx) else None,
+                compression=_part(federation.compression),
+                class_names=tuple(module.class_names),
+                model={k: v for k, v in module.hparams.items() if k != "class_names"},
+                trainable=tuple(sites.layout.parameter_names),
+                optimization=asdict(module.optimization),
+                gradient_clip=trainer.gradient_clip_val,
+                clips_by_value=trainer.gradient_clip_algorithm == "value",
+                image_size=data.image_size,
+                augmentation=asdict(data.augmentation) if data.augmentation else None,
+            )
+        except ValidationError as error:
+            raise ValueError(f"Sites can't be asked for {wire.first_fault(error)}") from None
+
+
+def _part(part: Any) -> wire.Part | None:
+    return part and wire.Part(name=type(part).__name__, options=vars(part))

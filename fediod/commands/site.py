@@ -1,0 +1,42 @@
+"""`fediod site`: train on this machine's photos, for a server and within a budget."""
+
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from lightning import Trainer
+from omegaconf import DictConfig
+
+from fediod.deployment.allowed import Allowed
+from fediod.deployment.keys import Keys
+from fediod.deployment.photos import Photos
+from fediod.deployment.site import Site, say
+from fediod.deployment.supernode import SuperNode
+from fediod.federation.strategy import FederatedStrategy
+from fediod.privacy.settings import Privacy
+from fediod.privacy.site_ledger import SiteLedger
+from fediod.wiring import SILENT, build
+
+
+def run(config: DictConfig) -> None:
+    node = SuperNode(config.server, Keys(Path(config["keys"])), config.name, config.patience)
+    try:
+        budget = Privacy(**build(config.budget))
+    except ValueError as error:
+        raise ValueError(str(error).replace("privacy.", "budget.")) from None
+    allowed = Allowed(**build(config.allow))
+    unprotected = [name for name in allowed.mechanisms if not Privacy(name).is_sound]
+    if not config.pace >= 0:
+        raise ValueError(f"pace must be at least 0, not {config.pace}.")
+    trainer = Trainer(strategy=FederatedStrategy(), max_epochs=1, **build(config.trainer), **SILENT)
+    photos = Photos(**build(config.data))
+    # Beside the photos, so that it is found again from any working folder.
+    path = Path(config.ledger or Path(config.data.root, ".fediod", "ledger.json"))
+    with SiteLedger.locked(path, budget.epsilon, budget.delta) as ledger:
+        say(f"{len(photos)} images of {', '.join(photos.class_names)}. Ledger: {path}. {ledger}")
+        if unprotected:
+            say(f"The server may ask for updates with NO guarantee: {', '.join(unprotected)}.")
+        say(f"Waiting for {config.server}. Ctrl-C stops the site.")
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            node.serve(Site(photos, ledger, allowed, trainer, config.pace).answer)
