@@ -24,10 +24,11 @@ Block = Sequence[Tensor | Outer]
 def clipped_sum(block: Block, bound: float, norm: float) -> tuple[Tensor, Tensor]:
     """The flat sum of the contributions, each shrunk to an Lp norm of at most `bound`.
 
-    Also their norms [n] before that. One whose norm isn't finite counts as zero.
+    Also their norms [n] before that. One that is too large to shrink, or NaN, counts as zero.
     """
     lengths = vector_norm(torch.stack([_lengths(part, norm) for part in block]), norm, dim=0)
     shrink = (bound / lengths.clamp_min(bound)).nan_to_num(0.0)
+    shrink *= shrink >= torch.finfo(shrink.dtype).tiny  # a subnormal can round up to its double
     if not (lengths.is_cpu and lengths.isfinite().all()):  # asking would stall a GPU
         block = [_finite(part) for part in block]
     sums = [_weighted_sum(part, shrink) for part in block]

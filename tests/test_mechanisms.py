@@ -66,6 +66,12 @@ def test_outer_products_are_clipped_as_the_rows_that_they_stand_for(norm):
     torch.testing.assert_close(clipped_sum([Outer(left, right), bias], 5, norm)[0], expected)
 
 
+def test_a_huge_row_escapes_no_tiny_bound_by_a_subnormal_factor():
+    for value in torch.logspace(28, 38, 200):
+        clipped, _ = clipped_sum([value.expand(1, 2)], 1e-9, 1)
+        assert clipped.double().sum() <= 1e-9 * (1 + 1e-6)
+
+
 @pytest.mark.parametrize("norm", [1, 2])
 def test_a_long_row_is_clipped_to_the_bound_despite_float32(norm):
     clipped, _ = clipped_sum([torch.full((1, 11_000_001), 0.1)], 1, norm)
