@@ -20,6 +20,11 @@ class Site:
     def __init__(
         self, photos: Photos, ledger: SiteLedger, allowed: Allowed, trainer: Trainer, pace: float
     ) -> None:
+        # Either would fail only in a round that has been charged.
+        if not 0 <= pace < math.inf:
+            raise ValueError(f"pace must be finite and at least 0, not {pace}.")
+        if trainer.precision not in ("32-true", "bf16-mixed"):
+            raise ValueError(f"A site trains in 32-true or bf16-mixed, not {trainer.precision}.")
         self._photos, self._ledger, self._allowed = photos, ledger, allowed
         self._trainer, self._pace = trainer, pace
         self._assignment: Assignment | None = None

@@ -44,7 +44,9 @@ class DeployedStrategy(FederatedStrategy):
             intake, quorum = self._sites.intake, self.federation.quorum
             state = self._module.state_dict
             self._remote = RemoteClients(self._link, terms, state, intake, quorum, self._wait)
-            self._remote.offer(is_new=self._restored is None)
+            # A run that was cut off in its first round has a ledger, and no checkpoint.
+            ledger = self.federation.ledger_path
+            self._remote.offer(is_new=not (self._restored or (ledger and ledger.exists())))
         return rounds
 
     def _make_sites(self, trainer: Trainer, records: Records) -> Sites:

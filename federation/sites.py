@@ -92,6 +92,7 @@ class Sites:
             shares=self.federation.noise_shares,
             vote_share=schedule.share if isinstance(schedule, AdaptiveClip) else 0,
             grid=GRID if self.federation.is_encrypted else 0,
+            dtype=self.layout.dtype,
         )
 
     @cached_property
@@ -132,7 +133,8 @@ class Sites:
             return Unprotected(bench)
         if self.plan.privacy.per_client:
             return PerClient(bench, self.release)
-        return PerRecord(bench, self.release, self._public, guarded=guarded)
+        release = replace(self.release, is_coarse=guarded)
+        return PerRecord(bench, release, self._public, guarded=guarded)
 
     def workbench(self, device: torch.device) -> Workbench:
         replica = Replica(self._module, replace(self._trainer))

@@ -11,6 +11,8 @@ from fediod.privacy.mechanism import Mechanism
 from fediod.privacy.schedules import NoiseLevel
 from fediod.privacy.secure_random import SecureRandom
 
+_COARSE_STEP = 2.0**-8  # of the noise's scale
+
 
 @dataclass(frozen=True, kw_only=True)
 class NoisedSum:
@@ -23,6 +25,9 @@ class NoisedSum:
             plus or minus the clip, for whether it fitted. The vote takes this share of the norm's
             p-th power, so that both together are one release.
         grid: The step, in clips, to which a client's part is rounded on its way to the server.
+        dtype: That of a contribution, which an empty sum must share or give itself away.
+        is_coarse: Whether to round the result. Near zero, floats are finer than the steps of
+            the noise, so a value between two steps would prove that something was added to it.
     """
 
     mechanism: Mechanism
@@ -30,6 +35,8 @@ class NoisedSum:
     shares: int | None = 1
     vote_share: float = 0.0
     grid: float = 0.0
+    dtype: torch.dtype = torch.float32
+    is_coarse: bool = False
 
     @property
     def length(self) -> int:
@@ -39,7 +46,7 @@ class NoisedSum:
         """The clipped sum with a client's part of the noise. It may be of no blocks at all."""
         sums = (self._clipped(block, level.clip) for block in blocks)
         if (total := next(sums, None)) is None:
-            total = torch.zeros(self.length)
+            total = torch.zeros(self.length, dtype=self.dtype)
         for more in sums:
             total += more
         if self.shares is None:
@@ -64,8 +71,15 @@ class NoisedSum:
         return torch.cat([total, clip * votes.sum(0, keepdim=True)])
 
     def _noised(self, total: Tensor, noise: Tensor, level: NoiseLevel) -> Tensor:
-        noise = noise.to(total.device, torch.float64) * (level.multiplier * level.clip)
+        noised = self._scaled(noise.to(total.device, torch.float64), level).add_(total)
+        if self.is_coarse:
+            step = self._scaled(torch.full_like(noised, _COARSE_STEP), level)
+            noised.div_(step).round_().mul_(step)
+        return noised.to(total.dtype)
+
+    def _scaled(self, noise: Tensor, level: NoiseLevel) -> Tensor:
+        noise = noise * (level.multiplier * level.clip)
         if self.vote_share:
             noise[:-1] /= (1 - self.vote_share) ** (1 / self.mechanism.norm)
             noise[-1] /= self.vote_share ** (1 / self.mechanism.norm)
-        return noise.add_(total).to(total.dtype)
+        return noise

@@ -52,7 +52,9 @@ class SiteLedger:
         except Timeout as error:
             raise ValueError(f"Another process is using the ledger {path}.") from error
         with lock:
-            yield cls(path, epsilon, delta)
+            ledger = cls(path, epsilon, delta)
+            ledger._save()  # so that it is found, and known to be writable, before any run
+            yield ledger
 
     def check(self, run: Release) -> None:
         """Raise ValueError unless all of these releases can be paid for."""
@@ -60,8 +62,8 @@ class SiteLedger:
 
     def charge(self, turn: Release, rest_of_run: Release) -> None:
         """Put a turn on disk. If nothing is reserved for it, reserve for the rest of its run."""
-        if self._unused(turn) < turn.count:
-            self.reservations += self._shortfall(rest_of_run)
+        is_reserved = self._unused(turn) >= turn.count
+        self.reservations += self._shortfall(turn if is_reserved else rest_of_run)
         due = turn.count
         for reservation in self._matching(turn):
             paid = min(due, reservation.releases.count - reservation.made)
@@ -76,8 +78,14 @@ class SiteLedger:
     def __str__(self) -> str:
         if self.unprotected_rounds:
             return f"No epsilon holds. Updates sent with no guarantee: {self.unprotected_rounds}."
-        spent = sum(reservation.epsilon for reservation in self.reservations)
-        return f"Epsilon {spent:.3g} of {self._epsilon:g} is reserved."
+        epsilon, delta = self._reserved()
+        return (
+            f"Reserved: epsilon {epsilon:.3g} of {self._epsilon:g}, "
+            f"delta {delta:.3g} of {self._delta:g}."
+        )
+
+    def _reserved(self) -> tuple[float, float]:
+        return sum(r.epsilon for r in self.reservations), sum(r.delta for r in self.reservations)
 
     def _matching(self, like: Release) -> list[Reservation]:
         return [r for r in self.reservations if replace(r.releases, count=like.count) == like]
@@ -87,16 +95,16 @@ class SiteLedger:
 
     def _shortfall(self, run: Release) -> list[Reservation]:
         """The reservation that `run` still needs, if any."""
+        epsilon, delta = self._reserved()
+        left = 1 - max(epsilon / self._epsilon, delta / self._delta)
+        if left < -2 * _ROUNDING:  # its owner has lowered it
+            raise ValueError(f"Any update could overspend the site's budget. {self}")
         needed = replace(run, count=run.count - self._unused(run))
         if needed.count <= 0:
             return []
         mechanism = look_up(run.distribution).method
         assert isinstance(mechanism, Mechanism)
         share = accountant_for(mechanism, self._epsilon, self._delta).share(needed)
-        left = 1 - max(
-            sum(r.epsilon for r in self.reservations) / self._epsilon,
-            sum(r.delta for r in self.reservations) / self._delta,
-        )
         if not share <= left + _ROUNDING:
             price = f"{share:.1%}" if share <= 1 else "more than all"
             raise ValueError(

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import stat
 import threading
 import time
@@ -59,8 +60,8 @@ def _photos(_isolate):
         fill(f"all/{name}", numbers=range(10 * number, 10 * number + 4))
 
 
-def make_site(name="east", ledger=LEDGER, epsilon=3, pace=0, **allowed):
-    trainer = Trainer(strategy=FederatedStrategy(), max_epochs=1, **SILENT)
+def make_site(name="east", ledger=LEDGER, epsilon=3, pace=0, precision=32, **allowed):
+    trainer = Trainer(strategy=FederatedStrategy(), max_epochs=1, precision=precision, **SILENT)
     photos, ledger = Photos(f"all/train/{name}"), SiteLedger(Path(ledger), epsilon, 1e-5)
     return Site(photos, ledger, replace(ALLOWED, **allowed), trainer, pace)
 
@@ -224,6 +225,13 @@ def test_a_repeated_round_is_charged_again_and_a_restart_or_a_new_run_refunds_no
     assert "overspend" in turn(restarted, again, state)[0].reason
 
 
+def test_declared_classes_hide_which_of_them_a_site_has():
+    fill("poles", numbers=[0, 2])
+    for root in ("poles", "all/train/east"):
+        with pytest.raises(ValueError, match="classes that the run lacks"):
+            Photos(root, class_names=["nest", "pole"]).dataset(["pole"], 64, None)
+
+
 def test_nothing_leaves_unless_the_ledger_is_on_disk(terms, state):
     tell(site := make_site(ledger="no/such/folder.json"), terms, state)
     answer, tensors = turn(site, terms, state)
@@ -250,6 +258,26 @@ def test_a_record_moves_an_update_by_the_clip_at_most_whatever_the_weights(terms
         assert least <= turn(site, terms, weights)[1]["update"].norm() <= 4.001e-9
 
 
+@pytest.mark.parametrize("share", [0, 1 - 2**-20])
+def test_an_update_is_too_coarse_to_show_the_steps_of_its_noise(terms, state, share):
+    if share:  # with which a server can make the noise as much larger as it likes
+        terms["schedule"] = {"name": "AdaptiveClip", "options": {"share": share}}
+    tell(site := make_site(), terms, state)
+    update = turn(site, terms, state)[1]["update"][:-1]
+    steps = update * (1 - share) ** 0.5 / terms["multiplier"] * 256
+    assert steps.equal(steps.round())
+    assert steps.std() == pytest.approx(256, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [({"pace": float("inf")}, "pace"), ({"precision": "bf16-true"}, "32-true or bf16-mixed")],
+)
+def test_a_site_refuses_its_own_setting_before_it_costs_a_round(options, reason):
+    with pytest.raises(ValueError, match=reason):
+        make_site(**options)
+
+
 def test_the_runs_that_a_ledger_admits_stay_within_its_budget_by_another_accountant():
     accountant = PRVAccountant()
     for run in range(20):
@@ -261,6 +289,29 @@ def test_the_runs_that_a_ledger_admits_stay_within_its_budget_by_another_account
         accountant.history.append((releases.noise_multiplier, 0.2, 20))
     assert 2 <= len(accountant.history) < 20
     assert accountant.get_epsilon(1e-5) <= sum(r.epsilon for r in ledger.reservations) <= 3
+
+
+@pytest.mark.parametrize("budget", [(1, 1e-5), (8, 1e-7)])
+def test_a_lowered_budget_stops_a_run_that_was_reserved_under_a_higher_one(budget):
+    run = Release("gaussian", 1.5, 0.5, 10)
+    SiteLedger(LEDGER, 8, 1e-5).charge(first := replace(run, count=1), run)
+    with pytest.raises(ValueError, match="overspend"):
+        SiteLedger(LEDGER, *budget).charge(first, replace(run, count=9))
+    (restored := SiteLedger(LEDGER, 8, 1e-5)).charge(first, replace(run, count=9))
+    assert [reservation.made for reservation in restored.reservations] == [2]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("all", "all/train/east"), ("all/train/east", "all"), ("all/train/east", "links")],
+)
+def test_another_way_to_the_same_photos_starts_no_new_budget(first, second):
+    Path("links").mkdir()
+    Path("links/east").symlink_to(Path("all/train/east").resolve())
+    with SiteLedger.locked(path := Photos(first).ledger_path(), 3, 1e-5):
+        assert Photos(first).ledger_path() == path
+        with pytest.raises(ValueError, match=re.escape(f"ledger={path}")):
+            Photos(second).ledger_path()
 
 
 def test_a_ledger_is_never_shared_or_silently_begun_anew():
@@ -280,6 +331,19 @@ def test_a_recipe_fits_a_budget_of_its_own_epsilon_once():
     with pytest.raises(ValueError, match="east refuses: The run would overspend"):
         serve(link(), out="again")
     assert not Path("again").exists()
+
+
+def test_a_run_that_was_cut_off_in_its_first_round_goes_on_with_what_it_reserved():
+    def cut_off(content):
+        if wire.unpack(content, wire.ANSWERS, 10**8)[1]:
+            raise ConnectionError
+        return content
+
+    with pytest.raises(ConnectionError):
+        serve(link(cut_off))
+    (releases,) = serve(link())["privacy"]["releases"]
+    (reservation,) = json.loads(Path("west.json").read_text())["reservations"]
+    assert reservation["made"] == releases["count"] == 2
 
 
 def test_momentum_and_compression_carry_over_as_in_the_simulation():

@@ -408,6 +408,13 @@ def test_empty_batches_of_ragged_records_are_noise_only_steps():
     assert probe.privacy_spent.releases[0].count == 12
 
 
+def test_an_empty_batch_shows_in_no_lower_precision_of_its_noise():
+    replies, privacy = [], Privacy(noise_seed=0)
+    options = {"rounds": 12, "batch": 1, "local_steps": 1, "on_reply": replies.append}
+    fit(Probe(30), torch.eye(30), privacy=privacy, trainer={"precision": "64-true"}, **options)
+    assert [reply.update.equal(reply.update.float().double()) for reply in replies] == [False] * 12
+
+
 def test_a_random_optimiser_step_does_not_reveal_who_was_drawn():
     class Shaky(Probe):
         def on_before_optimizer_step(self, optimizer):

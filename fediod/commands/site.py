@@ -26,17 +26,17 @@ def run(config: DictConfig) -> None:
         raise ValueError(str(error).replace("privacy.", "budget.")) from None
     allowed = Allowed(**build(config.allow))
     unprotected = [name for name in allowed.mechanisms if not Privacy(name).is_sound]
-    if not config.pace >= 0:
-        raise ValueError(f"pace must be at least 0, not {config.pace}.")
     trainer = Trainer(strategy=FederatedStrategy(), max_epochs=1, **build(config.trainer), **SILENT)
     photos = Photos(**build(config.data))
-    # Beside the photos, so that it is found again from any working folder.
-    path = Path(config.ledger or Path(config.data.root, ".fediod", "ledger.json"))
+    path = Path(config.ledger).expanduser().resolve() if config.ledger else photos.ledger_path()
     with SiteLedger.locked(path, budget.epsilon, budget.delta) as ledger:
+        site = Site(photos, ledger, allowed, trainer, config.pace)
         say(f"{len(photos)} images of {', '.join(photos.class_names)}. Ledger: {path}. {ledger}")
+        if config.data.class_names is None:
+            say("The server can learn which classes occur here, unless data.class_names is set.")
         if unprotected:
             say(f"The server may ask for updates with NO guarantee: {', '.join(unprotected)}.")
         say(f"Waiting for {config.server}. Ctrl-C stops the site.")
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
-            node.serve(Site(photos, ledger, allowed, trainer, config.pace).answer)
+            node.serve(site.answer)
