@@ -1,11 +1,9 @@
-"""Exact intersection over union, and non-maximum suppression."""
+"""Exact intersection over union."""
 
 import torch
 from torch import Tensor
 
 from fediod.rotated_boxes.convert import axes, to_corners
-
-_EXPORTED_PASSES = 32
 
 
 def iou(first: Tensor, second: Tensor) -> Tensor:
@@ -14,34 +12,6 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
     shared = _intersection_area(first64, second64)
     union = first64[..., 2:4].prod(-1) + second64[..., 2:4].prod(-1) - shared
     return (shared / union.clamp_min(1e-12)).clamp(0, 1).to(first.dtype)
-
-
-def nms(boxes: Tensor, scores: Tensor, classes: Tensor, max_iou: float) -> Tensor:
-    """Indices, best first, of the boxes that no better kept box of their class overlaps."""
-    order = scores.argsort(descending=True, stable=True)
-    boxes, classes = boxes[order], classes[order]
-    reach = boxes[:, 2:4].norm(dim=1) / 2
-    close = (boxes[:, None, :2] - boxes[:, :2]).square().sum(2) < (reach[:, None] + reach).square()
-    rank = torch.arange(order.shape[0], device=order.device)
-    rivals = close & (classes[:, None] == classes) & (rank[:, None] < rank)
-    better, worse = rivals.nonzero(as_tuple=True)
-    rivals[better, worse] = iou(boxes[better], boxes[worse]) > max_iou
-    return order[_survivors(rivals.float())]
-
-
-def _survivors(suppresses: Tensor) -> Tensor:
-    """Greedy suppression, as the fixed point of Cluster-NMS (Zheng et al., 2021).
-
-    Each pass settles one more link of every chain of overlaps. An exported graph can't stop early,
-    so it makes a fixed number.
-    """
-    exporting = torch.onnx.is_in_onnx_export()
-    kept = suppresses.new_ones(suppresses.shape[0])
-    for _ in range(_EXPORTED_PASSES if exporting else len(suppresses)):
-        before, kept = kept, (kept @ suppresses == 0).float()
-        if not exporting and kept.equal(before):
-            break
-    return kept.bool()
 
 
 def _intersection_area(first: Tensor, second: Tensor) -> Tensor:

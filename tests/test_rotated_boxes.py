@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from shapely import Polygon
 
 from fediod.rotated_boxes.convert import crop, from_corners, to_corners, transform, wrap_angle
-from fediod.rotated_boxes.overlap import iou, nms
+from fediod.rotated_boxes.overlap import iou
+from fediod.rotated_boxes.suppression import nms
 
 # Whole numbers and right angles make edges coincide, where polygon clipping tends to break.
 positions = st.integers(-8, 8).map(float) | st.floats(-40, 40).map(lambda x: round(x, 3))
@@ -83,4 +84,16 @@ def test_nms_equals_the_greedy_rule(candidates):
             kept.append(index)
     stacked = torch.stack([box for box, _ in candidates]) if candidates else torch.zeros(0, 5)
     classes = torch.tensor([kind for _, kind in candidates])
-    assert nms(stacked, -torch.arange(len(candidates)), classes, 0.3137).tolist() == kept
+    scores = 1 / (1 + torch.arange(len(candidates)))
+    indices, voted = nms(stacked, scores, classes, 0.3137)
+    assert indices.tolist() == kept
+    assert voted.isfinite().all()
+
+
+def test_a_kept_box_is_the_mean_of_the_guesses_that_it_suppressed():
+    upright, other_class, far = [0.0, 0, 100, 20, 89], [0.0, 0, 90, 20, 90], [99.0, 0, 50, 9, 10]
+    guesses = torch.tensor([[0.0, 5, 110, 20, -86], upright, other_class, far])
+    kept, voted = nms(guesses, torch.tensor([0.4, 0.8, 0.3, 0.2]), torch.tensor([0, 0, 1, 0]), 0.3)
+    assert kept.tolist() == [1, 2, 3]
+    expected = torch.tensor([[0, 1, 102, 20, 90], other_class, far])
+    assert iou(voted, expected).min() > 0.999

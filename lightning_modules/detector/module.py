@@ -14,10 +14,10 @@ from fediod.lightning_modules.detector.metrics import DetectionScores
 from fediod.lightning_modules.detector.network import STEM_CHANNELS, CspBackbone, Neck, TimmBackbone
 from fediod.lightning_modules.optimization import Optimization
 from fediod.rotated_boxes.convert import from_corners, to_corners
-from fediod.rotated_boxes.overlap import nms
+from fediod.rotated_boxes.suppression import nms
 
 _MAX_CANDIDATES = 300
-_NMS_IOU = 0.2  # low, because two guesses at one thin box overlap little
+_NMS_IOU = 0.3  # low, because two guesses at one thin box overlap little
 
 
 class Detector(LightningModule):
@@ -122,5 +122,5 @@ def _select(predictions: Predictions, image: int, min_score: float) -> Tensor:
     scores, classes = scores[cell, anchor], classes[cell, anchor]
     boxes = predictions.boxes(torch.full_like(cell, image), cell, anchor)
     boxes = from_corners(to_corners(boxes))  # a predicted width may exceed the length
-    detections = torch.cat([classes[:, None], boxes, scores[:, None]], dim=1)
-    return detections[nms(boxes, scores, classes, _NMS_IOU)]
+    kept, boxes = nms(boxes, scores, classes, _NMS_IOU)
+    return torch.cat([classes[kept, None], boxes, scores[kept, None]], dim=1)
