@@ -1,5 +1,6 @@
 """What a user asks of a federation."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +30,7 @@ class Federation:
     attack: Attack | None
     network: Network
     fraction: float
-    local_epochs: int
+    local_epochs: float
     local_steps: int | None
     partition: Partition | None
     keep_optimizer_state: bool
@@ -39,9 +40,11 @@ class Federation:
     on_reply: Callable[[Reply], None] | None
 
     def __post_init__(self) -> None:
-        for name in ("clients", "local_epochs", "local_steps", "workers"):
+        for name in ("clients", "local_steps", "workers"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise ValueError(f"{name} must be at least 1, not {value}.")
+        if not 0 < self.local_epochs < math.inf:
+            raise ValueError(f"local_epochs must be above 0, not {self.local_epochs}.")
         if not 0 < self.fraction <= 1:
             raise ValueError(f"fraction must be above 0 and at most 1, not {self.fraction}.")
         if self.seed < 0:

@@ -39,7 +39,7 @@ class Plan:
     partition: str  # a digest of how the records were dealt
     rounds: int
     cohort_size: int
-    local_epochs: int
+    local_epochs: float
     local_steps: int | None
     batch_size: int
     drop_last: bool
@@ -70,7 +70,7 @@ class Plan:
 
     def steps(self, client: int) -> int:
         """Local steps in one turn."""
-        return self.local_steps or self.local_epochs * self.batches_per_epoch(client)
+        return self.local_steps or max(round(self.local_epochs * self.batches_per_epoch(client)), 1)
 
     def work(self, client: int) -> float:
         """About how many records a turn reads."""

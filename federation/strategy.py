@@ -60,7 +60,7 @@ class FederatedStrategy(SingleDeviceStrategy):
         attack: Simulated faulty clients: `LabelFlip`, `SignFlip`, `Noise`, `Alie`, `InnerProduct`.
         network: A simulated `Network`; by default one that loses nothing.
         fraction: The share of the clients that train in each round.
-        local_epochs: Passes over a client's data in one round.
+        local_epochs: Passes over a client's data in one round, or a fraction of one.
         local_steps: Steps in one round, in place of `local_epochs`.
         partition: `(dataset, clients, rng) -> indices of each client`; equal and IID by default.
         keep_optimizer_state: Whether a client keeps its momentum between rounds. Under per-client
@@ -86,7 +86,7 @@ class FederatedStrategy(SingleDeviceStrategy):
         attack: Attack | None = None,
         network: Network | None = None,
         fraction: float = 1.0,
-        local_epochs: int = 1,
+        local_epochs: float = 1,
         local_steps: int | None = None,
         partition: Partition | None = None,
         keep_optimizer_state: bool = True,

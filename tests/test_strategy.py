@@ -59,7 +59,12 @@ def test_a_fraction_of_the_clients_trains():
 
 
 @pytest.mark.parametrize(
-    ("options", "passes"), [({"local_epochs": 2}, 2), ({"local_steps": 2, "rounds": 3}, 1)]
+    ("options", "passes"),
+    [
+        ({"local_epochs": 2}, 2),
+        ({"local_epochs": 0.7, "rounds": 3}, 2),
+        ({"local_steps": 2, "rounds": 3}, 1),
+    ],
 )
 def test_local_work_walks_through_whole_epochs(options, passes):
     loader = DataLoader(TensorDataset(torch.eye(12)), 2, shuffle=True)

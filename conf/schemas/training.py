@@ -43,7 +43,7 @@ class Federation:
     clients: int = 5
     rounds: int = 10
     fraction: float = 1.0
-    local_epochs: int = 1
+    local_epochs: float = 1.0
     local_steps: int | None = None
     partition: str = "iid"
     shares: list[float] | None = None
@@ -78,6 +78,7 @@ class Train:
     federation: Federation = field(default_factory=Federation)
     optimization: Optimization = field(default_factory=Optimization)
     weights: str | None = None
+    fresh: list[str] = field(default_factory=list)
     trainable: list[str] = MISSING
     trainer: dict[str, Any] = MISSING
     logger: Any = None
@@ -92,6 +93,7 @@ class Evaluate:
     data: Any = MISSING
     model: Any = MISSING
     weights: str = MISSING
+    turn: float = MISSING
     trainer: dict[str, Any] = MISSING
     out: str = MISSING
 
