@@ -16,6 +16,7 @@ defaults:
   - experiment: null
 
 trainable: ["*"] # patterns of the parameter names that train
+fresh: [] # patterns of those that start at random, whatever `weights` holds
 target: null # a validation score; the summary says what it took to reach it
 
 trainer: # arguments of Lightning's Trainer; add others as +trainer.NAME=VALUE

@@ -1,12 +1,15 @@
 """`model.safetensors`: weights, how to rebuild their model, and what they have spent."""
 
 import json
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
+from boltons.dictutils import subdict
 from boltons.fileutils import atomic_save
 from lightning import LightningModule
 from safetensors import SafetensorError, safe_open
@@ -67,10 +70,17 @@ def load_model(path: str | Path) -> LightningModule:
     return module.eval()
 
 
-def load_weights(module: LightningModule, path: str | Path, *, fit_classes: bool = False) -> None:
+def load_weights(
+    module: LightningModule,
+    path: str | Path,
+    *,
+    fit_classes: bool = False,
+    fresh: Sequence[str] = (),
+) -> None:
     """Load a model file or a `.ckpt` into a module, which then carries what the weights spent.
 
     With `fit_classes`, a detector may have other classes. Matching names keep their weights.
+    Tensors whose names match a pattern in `fresh` stay the module's own, so there it may differ.
     """
     metadata = _read_metadata(path)
     if Path(path).suffix == _CHECKPOINT:
@@ -80,13 +90,17 @@ def load_weights(module: LightningModule, path: str | Path, *, fit_classes: bool
     learnt = metadata["options"].get("class_names")
     if fit_classes and learnt and isinstance(module, Detector):
         tensors, learnt = fit_class_outputs(tensors, learnt, module), module.class_names
-    states = (tensors, module.state_dict() | _feature_weights(module))
-    shapes, own_shapes = ({(name, t.shape) for name, t in state.items()} for state in states)
+    own = module.state_dict() | _feature_weights(module)
+    for pattern in fresh:
+        if not (names := [name for name in tensors | own if fnmatchcase(name, pattern)]):
+            raise ValueError(f"The pattern {pattern!r} in `fresh` matches no tensor.")
+        tensors = subdict(tensors, drop=names) | subdict(own, keep=names)
+    shapes, own_shapes = ({(name, t.shape) for name, t in each.items()} for each in (tensors, own))
     if misfits := sorted({name for name, _ in shapes ^ own_shapes}):
         raise ValueError(
             f"The weights {path} ({metadata['model']} {metadata['options']}) don't fit this "
             f"{type(module).__name__}: {len(misfits)} tensors differ, such as {misfits[0]}. Match "
-            "the model's options, or train from scratch with weights=null."
+            "the model's options, name those tensors in `fresh`, or start from weights=null."
         )
     check_classes(learnt, getattr(module, "class_names", None))
     for name, weight in _feature_weights(module).items():

@@ -50,7 +50,7 @@ def build_model(config: DictConfig, data: LightningDataModule) -> LightningModul
         from_data["class_names"] = list(data.class_names)
     module = build(config.model, **from_data)
     if config.weights is not None:
-        load_weights(module, config.weights, fit_classes=True)
+        load_weights(module, config.weights, fit_classes=True, fresh=config.get("fresh", ()))
     return module
 
 

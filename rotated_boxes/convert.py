@@ -37,6 +37,12 @@ def from_corners(corners: Tensor) -> Tensor:
     return torch.cat([corners.mean(-2), sizes.sort(descending=True).values, angle], dim=-1)
 
 
+def upright(boxes: Tensor) -> Tensor:
+    """The level rectangles around boxes. Their first side is the horizontal one, even if short."""
+    sides = (boxes[..., 2:4, None] * axes(boxes).abs()).sum(-2)
+    return torch.cat([boxes[..., :2], sides, torch.zeros_like(boxes[..., 4:])], dim=-1)
+
+
 def transform(boxes: Tensor, matrix: Tensor) -> Tensor:
     """Move boxes by a [2, 3] matrix that rotates, mirrors, scales evenly and shifts."""
     matrix = matrix.to(boxes)

@@ -36,6 +36,16 @@ def test_every_weight_of_every_variant_gets_a_gradient(options):
     assert all(weight.grad.isfinite().all() for weight in detector.parameters())
 
 
+def test_without_an_angle_head_it_learns_the_level_box_around_an_object():
+    detector, images = Detector(CLASSES, angles=False).eval(), scenes(1, size=96)[0][0][None]
+    tilted, level = ([[[0.0, 48, 48, *box]]] for box in ([50, 10, 36.8699], [46, 38, 0]))
+    losses = [detection_loss(detector(images), torch.tensor(each), 4) for each in (tilted, level)]
+    assert set(losses[0]) == {"box", "confidence", "class"}
+    torch.testing.assert_close(*losses)
+    angles = detector.detect(images, min_score=0)[0][:, 5]
+    assert (angles.deg2rad() * 2).sin().abs().max() < 1e-3
+
+
 def test_hard_labels_are_the_papers_whole_degrees():
     targets = encode_angle(torch.tensor([-89.0, 0.4, 90, -89.7]), smoothing=0)
     assert targets.nonzero()[:, 1].tolist() == [0, 89, 179, 179]

@@ -59,6 +59,7 @@ class Detector(Model):
     attention: str = MISSING
     backbone: str | None = MISSING
     image_size: int = MISSING
+    angles: bool = MISSING
     angle_smoothing: float = MISSING
 
 
@@ -67,6 +68,7 @@ class Predict:
     weights: str = MISSING
     source: str = MISSING
     min_score: float = MISSING
+    bfloat16: bool = MISSING
     drawings: str = MISSING
     labels: str | None = MISSING
     out: str = MISSING

@@ -27,7 +27,7 @@ class Predictions:
     geometry: Tensor  # [batch, cells, anchors, 4]
     objectness: Tensor  # [batch, cells, anchors]
     classes: Tensor  # [batch, cells, anchors, classes]
-    angles: Tensor  # [batch, cells, 180], shared by a cell's anchors
+    angles: Tensor | None  # [batch, cells, 180], shared by a cell's anchors; None for level boxes
     centres: Tensor  # [cells, 2] in pixels
     strides: Tensor  # [cells, 1]
     anchors: Tensor  # [cells, anchors, 2]
@@ -37,17 +37,20 @@ class Predictions:
         shift, growth = (2 * self.geometry[image, cell, anchor].float().sigmoid()).split(2, dim=1)
         centre = self.centres[cell] + (shift - 1) * self.strides[cell]
         size = growth.square() * self.anchors[cell, anchor]
-        angle = decode_angle(self.angles.detach()[image, cell].float())
+        if self.angles is None:
+            angle = torch.zeros_like(size[:, 0])
+        else:
+            angle = decode_angle(self.angles.detach()[image, cell].float())
         return torch.cat([centre, size, angle[:, None]], dim=1)
 
 
 class Head(nn.Module):
-    def __init__(self, channels: list[int], classes: int) -> None:
+    def __init__(self, channels: list[int], classes: int, angles: bool) -> None:
         super().__init__()
         self.geometry = _pointwise(channels, ANCHORS_PER_CELL * 4)
         self.objectness = _pointwise(channels, ANCHORS_PER_CELL, bias=_OBJECT_PRIOR_LOGIT)
         self.classes = _pointwise(channels, ANCHORS_PER_CELL * classes)
-        self.angles = _pointwise(channels, ANGLE_CLASSES, bias=-3.0)
+        self.angles = _pointwise(channels, ANGLE_CLASSES, bias=-3.0) if angles else None
 
     def forward(self, maps: list[Tensor]) -> Predictions:
         def by_cell(convs: nn.ModuleList) -> Tensor:
@@ -58,7 +61,7 @@ class Head(nn.Module):
             by_cell(self.geometry).unflatten(2, (ANCHORS_PER_CELL, -1)),
             by_cell(self.objectness),
             by_cell(self.classes).unflatten(2, (ANCHORS_PER_CELL, -1)),
-            by_cell(self.angles),
+            by_cell(self.angles) if self.angles else None,
             *_cells(maps),
         )
 

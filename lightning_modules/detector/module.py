@@ -32,6 +32,7 @@ class Detector(LightningModule):
         attention: `cbam`, `se`, `eca` or `none`.
         backbone: A timm model's name, in place of YOLOv5's backbone.
         image_size: The long side, in pixels, that images are scaled to for this model.
+        angles: Whether there is an angle head. Without it, boxes are level, as plain YOLOv5's are.
         angle_smoothing: Spread of the angle labels in degrees; 0 gives the paper's hard labels.
         pretrained: Whether to download the timm backbone's public weights.
     """
@@ -47,6 +48,7 @@ class Detector(LightningModule):
         attention: str = "cbam",
         backbone: str | None = None,
         image_size: int = 384,
+        angles: bool = True,
         angle_smoothing: float = 4.0,
         pretrained: bool = True,
         optimization: Optimization | None = None,
@@ -65,7 +67,7 @@ class Detector(LightningModule):
         stem = STEM_CHANNELS[size]
         self.backbone = TimmBackbone(backbone, pretrained) if backbone else CspBackbone(stem)
         self.neck = Neck(self.backbone.channels, stem, attention)
-        self.head = Head(self.neck.channels, len(class_names))
+        self.head = Head(self.neck.channels, len(class_names), angles)
         self.to(memory_format=torch.channels_last)
         self.register_buffer("score_threshold", torch.tensor(0.25))  # each validation sets it
         self._scores = DetectionScores(class_names)
