@@ -6,6 +6,7 @@ defaults:
   - data: synthetic
 
 weights: ??? # a model.safetensors, or `public`
+turn: 0 # degrees by which to turn a detector's test images
 out: runs/evaluate_${now:%Y-%m-%d_%H-%M-%S}
 trainer:
   accelerator: auto

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
-from fediod.datamodules.augmentation import Augmentation, Example
+from fediod.datamodules.augmentation import Augmentation, Example, turn
 from fediod.datamodules.base import SplitDataModule
 from fediod.datamodules.images import fit_image, pad_to_square
 
@@ -46,6 +46,7 @@ class DetectionDataset(Dataset[tuple[Tensor, Tensor]]):
     # gradients of the others.
     square: bool = False
     owners: Sequence[int] | None = None  # the index of each record's site
+    degrees: float = 0.0  # by which every image is turned, at its own scale
 
     def __len__(self) -> int:
         return len(self.sources)
@@ -57,6 +58,9 @@ class DetectionDataset(Dataset[tuple[Tensor, Tensor]]):
             # Torch's generator is the one that Lightning and the federation seed.
             rng = np.random.default_rng(int(torch.randint(2**62, ())))
             example = self.augmentation(example, rng)
+        if self.degrees:
+            pixels, labels = turn(example, self.degrees)
+            example = fit_image(pixels, max(pixels.shape))[0], labels  # only pads it
         pixels, labels = example
         return torch.tensor(pixels).permute(2, 0, 1), labels.clone()
 
@@ -78,6 +82,7 @@ collate_detections.independent_records = True  # type: ignore[attr-defined]
 
 class DetectionDataModule(SplitDataModule):
     collate = staticmethod(collate_detections)
+    test_turn = 0.0  # degrees, to see how a model does on angles that the data lacks
 
     def __init__(self, batch_size: int, image_size: int, augmentation: Augmentation | None):
         super().__init__(batch_size)
@@ -90,4 +95,5 @@ class DetectionDataModule(SplitDataModule):
 
     def load(self, split: str) -> DetectionDataset:
         augmentation = self.augmentation if split == "train" else None
-        return DetectionDataset(self.sources(split), self.image_size, augmentation)
+        degrees = self.test_turn if split == "test" else 0.0
+        return DetectionDataset(self.sources(split), self.image_size, augmentation, degrees=degrees)

@@ -55,6 +55,30 @@ def test_only_the_chosen_weights_change(cli, privacy):
     assert changed == {name for name in before if name.startswith("head.objectness.")}
 
 
+def test_fresh_weights_may_differ_from_the_starting_model_and_the_rest_is_kept(cli):
+    other = ("model.attention=se", "model.angles=false", "fresh=[neck.attention.*,head.angles.*]")
+    outcome = cli("train", *TINY_SCENES, *other, "trainable=['head.objectness.*']", "out=run")
+    assert outcome.code == 0, outcome.err
+    before, after = (load_model(path).state_dict() for path in ("public", "run/model.safetensors"))
+    changed = {name for name in after if not before[name].equal(after[name])} - {"score_threshold"}
+    assert changed == {name for name in after if name.startswith(("head.obj", "neck.attention."))}
+
+
+def test_the_shipped_model_finds_insulators_in_turned_images(cli, summary):
+    for degrees in (0, 45):
+        cli(
+            "evaluate",
+            "weights=public",
+            "data.test_images=8",
+            f"turn={degrees}",
+            f"out=at{degrees}",
+        )
+    level, turned = summary("at0")["test"], summary("at45")["test"]
+    assert turned != level
+    assert turned["ap50"]["insulator"] > 0.7
+    assert "-360 to 360" in cli("evaluate", "weights=public", "turn=nan").err
+
+
 def test_mnist_learns_privately(cli, summary, shared_data):
     options = (
         "federation.rounds=20",
@@ -113,6 +137,8 @@ def test_a_users_mechanism_by_target(cli, summary, unit):
         ("model.size=xl", "n or s"),
         ("optimization.name=lion", "adamw"),
         ("trainable=[hed]", "matches no weight"),
+        ("fresh=[hed]", "matches no tensor"),
+        ("federation.local_epochs=0", "local_epochs"),
         ("weights=nowhere", "no weights file"),
         ("+trainer.epochs=3", "epochs"),
         ("federation.workers=0", "at least 1"),

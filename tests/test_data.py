@@ -16,7 +16,7 @@ from torch.utils.data import Subset
 from fediod import Augmentation, Cifar10Data, CplidData, Dirichlet, MnistData, Shares, SyntheticData
 from fediod.datamodules import cplid, mnist, parquet
 from fediod.datamodules.images import read_image
-from fediod.rotated_boxes.convert import from_corners, to_corners
+from fediod.rotated_boxes.convert import from_corners, to_corners, wrap_angle
 from fediod.rotated_boxes.overlap import iou
 from toys import blobs
 
@@ -33,6 +33,18 @@ def test_augmentation_moves_a_box_with_its_pixels(seed, angle):
     seen = cv2.minAreaRect(np.argwhere(red > red.max() / 2)[:, ::-1].astype(np.float32) + 0.5)
     assert labels[0, 0] == 1
     assert iou(from_corners(torch.from_numpy(cv2.boxPoints(seen))), labels[0, 1:]) > 0.9
+
+
+@pytest.mark.parametrize(("degrees", "shape"), [(90, (384, 288)), (45, (480, 480))])
+def test_turned_test_images_keep_their_objects_whole_and_at_their_size(degrees, shape):
+    data = SyntheticData()
+    (_, level), validation = data.load("test")[0], data.load("val")[0][0]
+    data.test_turn = degrees
+    image, turned = data.load("test")[0]
+    assert image.shape[1:] == shape
+    torch.testing.assert_close(turned[:, [0, 3, 4]], level[:, [0, 3, 4]], atol=1, rtol=0)
+    assert wrap_angle(turned[:, 5] - level[:, 5] - degrees).abs().max() < 0.01
+    assert data.load("val")[0][0].equal(validation)
 
 
 def test_an_image_with_no_objects_can_be_augmented():

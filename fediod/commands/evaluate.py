@@ -5,6 +5,7 @@ from pathlib import Path
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
+from fediod.datamodules.detection import DetectionDataModule
 from fediod.runs.files import write_json
 from fediod.runs.folder import RunFolder
 from fediod.runs.scoring import Scorer, score_table
@@ -29,6 +30,10 @@ def run(config: DictConfig) -> None:
     else:
         data = build(config.data)
         module = build_model(config, data)
+    if config.turn:
+        if not (isinstance(data, DetectionDataModule) and abs(config.turn) <= 360):
+            raise ValueError("turn is for a detector's images, and from -360 to 360 degrees.")
+        data.test_turn = config.turn
 
     test = Scorer(data, build(config.trainer)).test(module)
     write_json(out.summary, {"test": test})
