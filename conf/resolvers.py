@@ -56,14 +56,12 @@ def _sites(*, _root_: DictConfig) -> int:
 
 
 def _fastest_precision() -> str:
-    """bfloat16 where the hardware computes in it. Emulated, it is far slower than float32."""
     import torch
 
-    if torch.cuda.is_available():
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    return "bf16-mixed" if native else "32-true"
+    from fediod.lightning_modules.precision import fastest_dtype
+
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return "bf16-mixed" if fastest_dtype(device) == torch.bfloat16 else "32-true"
 
 
 def _folder_name(overrides: str) -> str:

@@ -100,7 +100,18 @@ def test_a_batch_of_mixed_shapes_gives_each_photo_its_own_boxes(cli):
         cli("predict", "weights=public", f"source=photos/{name}.png", f"out={name}")
         alone = json.loads(Path(name, "predictions.json").read_text())[0]
         best = next(entry for entry in together if entry["image"] == alone["image"])
-        np.testing.assert_allclose(best["polygon"], alone["polygon"], atol=2)
+        np.testing.assert_allclose(best["polygon"], alone["polygon"], atol=0.05)
+
+
+def test_bfloat16_finds_the_same_objects(cli):
+    put("a.png", Image.fromarray(scene(1)[0]))
+    for on in (False, True):
+        cli("predict", "weights=public", "source=a.png", f"bfloat16={on}", f"out={on}_")
+    exact, fast = (json.loads(Path(f"{on}_/predictions.json").read_text()) for on in (False, True))
+    assert fast != exact
+    best = torch.tensor([exact[0]["polygon"]])
+    others = torch.tensor([entry["polygon"] for entry in fast])
+    assert iou(from_corners(best), from_corners(others)).max() > 0.95
 
 
 def test_two_photos_never_share_a_label_file(cli):

@@ -27,7 +27,7 @@ def main() -> None:
             found[photo.path.stem] = torch.cat([detections[:, [0, 6]], corners], 1).tolist()
 
         detector.image_size = round(image_size * growth)
-        detect_in_photos(detector, sorted(images.iterdir()), MIN_SCORE, keep, batch_size)
+        detect_in_photos(detector, sorted(images.iterdir()), MIN_SCORE, keep, batch_size=batch_size)
         return found
 
     examine(predict, photos, run)

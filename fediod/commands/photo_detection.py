@@ -15,7 +15,6 @@ from tqdm import tqdm
 from fediod.datamodules.detection import scale_labels
 from fediod.datamodules.images import fit_image, map_photos, read_header, read_reduced
 from fediod.lightning_modules.detector.module import Detector
-from fediod.lightning_modules.precision import fastest_dtype
 
 
 @dataclass(frozen=True)
@@ -33,13 +32,14 @@ def detect_in_photos(
     paths: Sequence[Path],
     min_score: float,
     on_found: Callable[[Photo, Tensor], None],
+    *,
+    bfloat16: bool = False,
     batch_size: int = 4,
 ) -> None:
     """Several threads call `on_found` with a photo and its detections [n, 7].
 
     A file that can't be read gets a warning, and no call.
     """
-    bfloat16 = fastest_dtype(detector.device) == torch.bfloat16
 
     def detect(batch: list[Path]) -> None:
         photos = [photo for path in batch if (photo := _read(path, detector.image_size))]

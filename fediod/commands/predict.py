@@ -108,7 +108,7 @@ def run(config: DictConfig) -> None:
         found[photo.path] = _entries(name, detections, detector.class_names)
 
     try:
-        detect_in_photos(detector, list(photos), config.min_score, keep)
+        detect_in_photos(detector, list(photos), config.min_score, keep, bfloat16=config.bfloat16)
     finally:  # an interrupted run keeps what it has found
         results = [entry for path in photos for entry in found.get(path, ())]
         write(outputs.results, json.dumps(results, indent=1) + "\n")
