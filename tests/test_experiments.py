@@ -2,6 +2,7 @@
 
 import pytest
 from hydra import compose, initialize_config_module
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
 from fediod.conf.resolvers import register_resolvers
@@ -24,7 +25,8 @@ def _hydra():
 def test_an_experiment_resolves_with_each_value_of_its_grid(name):
     recipe = f"experiment={name}"
     grid = compose("train", [recipe], return_hydra_config=True).hydra.sweeper.params or {}
-    cells = [[f"{key}={value}"] for key, values in grid.items() for value in values.split(",")]
+    swept = OverridesParser.create().parse_overrides([f"{key}={grid[key]}" for key in grid])
+    cells = [[f"{o.key_or_group}={value}"] for o in swept for value in o.sweep_string_iterator()]
     for cell in cells or [[]]:
         config = compose("train", [recipe, *cell])
         OmegaConf.to_container(config, resolve=True, throw_on_missing=True)

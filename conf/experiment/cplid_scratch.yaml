@@ -1,0 +1,14 @@
+# @package _global_
+# From random weights, and short: the entry in the benchmark against YOLO11n-OBB.
+defaults:
+  - cplid_central
+
+weights: null
+data:
+  image_size: 448
+federation:
+  rounds: 25
+optimization:
+  lr: 0.015
+trainer:
+  check_val_every_n_epoch: 25
