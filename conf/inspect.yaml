@@ -3,7 +3,6 @@ defaults:
   - previews # first, because training's schema admits no new key after it
   - train
   - _self_
-  - override data: folder
 
 out: runs/inspect_${now:%Y-%m-%d_%H-%M-%S}
 

@@ -55,3 +55,9 @@ def test_inspect_draws_the_clients_that_a_run_has_and_a_run_does_not(cli, monkey
     assert Path("seen/clients.png").exists()
     assert not list(Path("run").glob("clients*"))
     assert "holds a run" in cli("inspect", *options, "out=run").err
+
+
+def test_inspect_reads_an_experiments_own_data(cli):
+    outcome = cli("inspect", "experiment=mnist_private", "data.root=nowhere")
+    assert "nowhere lacks" in outcome.err
+    assert "fediod.FolderData" in cli("inspect", "--cfg", "job", "seed=1").out

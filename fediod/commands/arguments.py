@@ -20,11 +20,21 @@ _PATH_KEYS = (
 _SWEEPABLE_PATH_KEYS = ("weights", "data.root")
 
 
-def for_hydra(arguments: list[str]) -> list[str]:
+def for_hydra(command: str, arguments: list[str]) -> list[str]:
+    if command == "inspect":
+        arguments = _folder_by_default(arguments)
     # argparse can't take overrides on both sides of a flag, as in `out=x -m seed=1,2`.
     sweep = [argument for argument in arguments if argument in _SWEEP_FLAGS]
     rest = (argument for argument in arguments if argument not in _SWEEP_FLAGS)
     return [*sweep, *(_quote_path(argument, bool(sweep)) for argument in rest)]
+
+
+def _folder_by_default(arguments: list[str]) -> list[str]:
+    """In inspect.yaml, this default would overrule an experiment's own data."""
+    if any(argument.startswith(("data=", "experiment=")) for argument in arguments):
+        return arguments
+    at = next((i for i, a in enumerate(arguments) if "=" in a and not a.startswith("-")), 0)
+    return [*arguments[:at], "data=folder", *arguments[at:]]
 
 
 def _quote_path(argument: str, in_sweep: bool) -> str:

@@ -34,7 +34,7 @@ _USER_ERRORS = (ValueError, OSError, ImportError, HydraException, OmegaConfBaseE
 
 
 def launch(command: str, arguments: list[str]) -> None:
-    sys.argv = [f"fediod {command}", *for_hydra(arguments)]
+    sys.argv = [f"fediod {command}", *for_hydra(command, arguments)]
     sys.path.append(str(Path.cwd()))  # so that a _target_ can name the user's own code
     hydra.main("pkg://fediod.conf", command, version_base="1.3")(_job)()
 
