@@ -138,7 +138,8 @@ def test_a_users_mechanism_by_target(cli, summary, unit):
         ("optimization.name=lion", "adamw"),
         ("trainable=[hed]", "matches no weight"),
         ("fresh=[hed]", "matches no tensor"),
-        ("federation.local_epochs=0", "local_epochs"),
+        ("federation.local_epochs=0.5", "Add federation.local_steps=null"),
+        ("federation.local_steps=null federation.local_epochs=0", "local_epochs must be above 0"),
         ("weights=nowhere", "no weights file"),
         ("+trainer.epochs=3", "epochs"),
         ("federation.workers=0", "at least 1"),
@@ -148,7 +149,7 @@ def test_a_users_mechanism_by_target(cli, summary, unit):
     ],
 )
 def test_a_bad_option_gives_one_message_and_leaves_nothing(cli, options, cause):
-    outcome = cli("train", *TINY_SCENES, options, "out=run")
+    outcome = cli("train", *TINY_SCENES, *options.split(), "out=run")
     assert outcome.code == 1
     assert cause in outcome.err
     assert "Traceback" not in outcome.err

@@ -79,10 +79,20 @@ def _settings(config: DictConfig, hydra: HydraConf) -> dict[str, Any]:
         if any(key.startswith("optimization") for key in overridden_keys(hydra)):
             raise ValueError("This model configures its own optimiser, and ignores optimization.*")
         del settings["optimization"]
+    if not config.resume:
+        _check_epochs_apply(settings["federation"]["local_steps"], overridden_keys(hydra))
     for section, key in ((settings, "weights"), (settings["data"], "root")):
         if section.get(key) and (key, section[key]) != ("weights", PUBLIC):
             section[key] = str(Path(section[key]).expanduser().resolve())
     return settings
+
+
+def _check_epochs_apply(steps: int | None, asked: list[str]) -> None:
+    if steps and "federation.local_epochs" in asked and "federation.local_steps" not in asked:
+        raise ValueError(
+            f"These settings bring federation.local_steps={steps}, which overrules "
+            "federation.local_epochs. Add federation.local_steps=null."
+        )
 
 
 def _resumed_settings(config: DictConfig, folder: RunFolder, hydra: HydraConf) -> dict[str, Any]:
