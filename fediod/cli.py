@@ -62,6 +62,7 @@ def _usage() -> str:
 
 
 def _choices(group: str) -> list[str]:
-    shipped = [file.name.removesuffix(".yaml") for file in (files("fediod.conf") / group).iterdir()]
+    entries = (files("fediod.conf") / group).iterdir()
+    shipped = [entry.name.removesuffix(".yaml") for entry in entries if entry.is_file()]
     plugins = entry_points(group="fediod.mechanisms").names if group == "privacy" else ()
     return sorted([*shipped, *plugins])

@@ -23,6 +23,7 @@ def test_help_lists_commands_and_groups_without_loading_torch():
     script = "import sys, fediod.cli as c; c.main(); assert not {'torch', 'hydra'} & {*sys.modules}"
     shown = subprocess.check_output([sys.executable, "-c", script, "--help"], text=True)
     assert all(word in shown for word in ("train", "report", "paper_laplace", "cplid", "wandb"))
+    assert " method," not in shown  # a folder among the experiments
 
 
 def test_the_default_run_is_private_and_leaves_a_whole_folder(cli, summary):
