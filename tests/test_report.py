@@ -8,6 +8,7 @@ import yaml
 
 from fediod.report import figures
 from fediod.report.names import choice_names
+from fediod.report.panels import make_panels
 from fediod.report.runs import find_runs, make_cells
 from fediod.runs.files import write_json, write_table
 from fediod.runs.folder import RunFolder
@@ -137,6 +138,14 @@ def test_a_sweep_without_epsilon_is_drawn_and_timed_to_its_target(cli):
     assert "validation accuracy of 0.5" in page
     assert "<td>7.5</td>" in page
     assert "GPU %" not in page
+
+
+def test_an_axis_is_the_swept_setting_and_not_the_patterns_that_follow_it():
+    for angles, fresh in ((True, []), (False, ["head.angles.*"])):
+        for attention in ("se", "eca"):
+            write_run(0.5, fresh=fresh, model={"angles": angles, "attention": attention}, seed=0)
+    (panel,) = make_panels(make_cells(find_runs(Path("sweep"))[0]), factors=2)
+    assert panel.factors == ["model.angles", "model.attention"]
 
 
 def write_detector_run(name, divergences=(None,), mechanism="none", epsilon=3, **federation):

@@ -33,6 +33,8 @@ _NOT_A_VARIANT = (
     "data.root",
     "trainer.check_val_every_n_epoch",
 )
+# Recipes derive these from other settings. Of two that vary together, the first names an axis.
+_FOLLOWERS = ("fresh", "trainable")
 _NOT_THE_TASK = ("data.batch_size", "data.augmentation", "data.image_size", "data._target_")
 
 Item = TypeVar("Item")
@@ -170,6 +172,7 @@ def make_cells(runs: Sequence[Run]) -> list[Cell]:
         ignored = [*_NOT_A_VARIANT, *(["privacy"] if promise == NO_PRIVACY else [])]
         keys = varied_keys([run.settings for run, _ in alike])
         varied = [key for key in keys if not is_within(key, ignored)]
+        varied.sort(key=lambda key: key in _FOLLOWERS)
         grouped: dict[tuple[Any, ...], list[Run]] = defaultdict(list)
         for run, choices in alike:
             others = {key: f"{key}={run.settings.get(key)}" for key in varied}
