@@ -8,14 +8,13 @@ from omegaconf import DictConfig
 
 from fediod.auditing.canaries import Audit, audit
 from fediod.privacy.settings import Privacy
-from fediod.runs.files import write_json
+from fediod.runs.files import refuse_to_overwrite, write_json
 from fediod.wiring import build
 
 
 def run(config: DictConfig) -> None:
     path = Path(HydraConfig.get().runtime.output_dir, "audit.json")
-    if path.exists():
-        raise ValueError(f"{path} exists, and would be overwritten. Choose another out=DIR.")
+    refuse_to_overwrite([path])
     privacy = Privacy(**build(config.privacy))
     if privacy.public_data:
         raise ValueError("privacy.public_data protects nothing, so there is nothing to audit.")

@@ -1,8 +1,5 @@
 """The checks that the detector's own commands share."""
 
-from collections.abc import Iterable
-from pathlib import Path
-
 from omegaconf import DictConfig
 
 from fediod.lightning_modules.detector.module import Detector
@@ -17,8 +14,3 @@ def load_detector(config: DictConfig) -> Detector:
     if not isinstance(detector, Detector):
         raise ValueError(f"{config.weights} holds a classifier, and this needs a detector.")
     return detector
-
-
-def refuse_to_overwrite(paths: Iterable[Path]) -> None:
-    if taken := [path for path in paths if path.exists() or path.is_symlink()]:
-        raise ValueError(f"{taken[0]} exists, and would be overwritten. Choose another out=DIR.")

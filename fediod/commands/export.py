@@ -10,12 +10,12 @@ import torch
 from omegaconf import DictConfig
 from torch import Tensor, nn
 
-from fediod.commands.detecting import load_detector, refuse_to_overwrite
+from fediod.commands.detecting import load_detector
 from fediod.datamodules.images import square_side
 from fediod.lightning_modules.detector.module import Detector
 from fediod.privacy.provenance import recorded_spend
 from fediod.rotated_boxes.convert import to_corners
-from fediod.runs.files import FORMAT, write
+from fediod.runs.files import FORMAT, refuse_to_overwrite, write
 from fediod.weights import PUBLIC
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from fediod.commands.detecting import refuse_to_overwrite
 from fediod.commands.holdings import FILES, printable, show_holdings
 from fediod.datamodules.base import SPLITS
 from fediod.datamodules.detection import scale_labels
@@ -16,7 +15,7 @@ from fediod.datamodules.folder import LabelledPhoto
 from fediod.datamodules.images import fit_image
 from fediod.datamodules.layout import Layout
 from fediod.datamodules.survey import Record, Survey
-from fediod.runs.files import write_table
+from fediod.runs.files import refuse_to_overwrite, write_table
 from fediod.runs.folder import RunFolder
 from fediod.runs.pictures import draw_detections, write_image
 

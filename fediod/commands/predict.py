@@ -13,14 +13,14 @@ import torch
 from omegaconf import DictConfig
 from torch import Tensor
 
-from fediod.commands.detecting import load_detector, refuse_to_overwrite
+from fediod.commands.detecting import load_detector
 from fediod.commands.photo_detection import Photo, detect_in_photos
 from fediod.datamodules.detection import scale_labels
 from fediod.datamodules.images import IMAGE_SUFFIXES, read_image
 from fediod.datamodules.labels import dota, names, yolo
 from fediod.datamodules.layout import visible_files
 from fediod.rotated_boxes.convert import to_corners
-from fediod.runs.files import write
+from fediod.runs.files import refuse_to_overwrite, write
 from fediod.runs.pictures import draw_detections, write_image
 
 _CHOICES = {"drawings": ("reduced", "full", "none"), "labels": ("dota", "yolo", None)}

@@ -10,6 +10,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from fediod.privacy.settings import Privacy
+from fediod.runs.files import refuse_to_overwrite
 from fediod.runs.folder import RunFolder
 from fediod.runs.job import Job, MakeJob, run_job
 from fediod.runs.ranks import rank_and_count, serve_rank
@@ -49,9 +50,8 @@ def _run_alone(config: DictConfig, folder: RunFolder, hydra: HydraConf, make_job
         settings = _resumed_settings(config, folder, hydra)
     elif folder.config.exists():
         raise ValueError(f"{folder.path} holds a run. Continue it with resume={folder.path}.")
-    elif taken := folder.files_present():
-        raise ValueError(f"{taken[0]} exists, and would be overwritten. Choose another out=DIR.")
     else:
+        refuse_to_overwrite(folder.outputs)
         settings = _settings(config, hydra)
     run_job(make_job, settings, folder, name=folder.path.name, sweep=None)
 

@@ -27,6 +27,11 @@ def write(path: Path, content: bytes | str) -> None:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
+def refuse_to_overwrite(paths: Iterable[Path]) -> None:
+    if taken := [path for path in paths if path.exists() or path.is_symlink()]:
+        raise ValueError(f"{taken[0]} exists, and would be overwritten. Choose another out=DIR.")
+
+
 def write_json(path: Path, content: dict[str, Any]) -> None:
     write(path, json.dumps(_without_nan({"format": FORMAT} | content), indent=2) + "\n")
 

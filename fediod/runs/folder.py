@@ -65,8 +65,10 @@ class RunFolder:
         """The summary is written last."""
         return self.summary.exists()
 
-    def files_present(self) -> list[Path]:
-        own = (
+    @property
+    def outputs(self) -> tuple[Path, ...]:
+        """What a run writes between its config and its summary."""
+        return (
             self.checkpoint,
             self.ledger,
             self.metrics,
@@ -74,7 +76,6 @@ class RunFolder:
             self.curves,
             self.predictions,
         )
-        return [path for path in own if path.exists()]
 
     def read_settings(self) -> dict[str, Any]:
         if not self.config.is_file():
