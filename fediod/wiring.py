@@ -1,5 +1,6 @@
 """From a config to the objects that it describes."""
 
+from collections.abc import Sequence
 from dataclasses import is_dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -54,7 +55,9 @@ def build_model(config: DictConfig, data: LightningDataModule) -> LightningModul
     return module
 
 
-def choose_trainable(module: LightningModule, patterns: list[str]) -> None:
+def choose_trainable(
+    module: LightningModule, patterns: list[str], fresh: Sequence[str] = ()
+) -> None:
     """Freeze each parameter that no pattern matches, and the statistics of frozen layers."""
     names = [name for name, _ in module.named_parameters()]
     for pattern in patterns:
@@ -64,6 +67,8 @@ def choose_trainable(module: LightningModule, patterns: list[str]) -> None:
             )
     for name, parameter in module.named_parameters():
         if not any(fnmatchcase(name, pattern) for pattern in patterns):
+            if any(fnmatchcase(name, pattern) for pattern in fresh):
+                raise ValueError(f"{name} is fresh and would stay random: add it to trainable.")
             parameter.requires_grad_(False)
     for layer in module.modules():
         own = list(layer.parameters(recurse=False))

@@ -1,6 +1,7 @@
 """The optimiser and learning-rate schedule that the built-in modules share."""
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import torch
 from lightning import LightningModule
@@ -25,6 +26,8 @@ class Optimization:
     def __post_init__(self) -> None:
         if self.name not in ("sgd", "adamw", "muon"):
             raise ValueError(f"Unknown optimiser {self.name!r}: choose sgd, adamw or muon.")
+        if self.name == "muon" and not find_spec("timm"):
+            raise ImportError("The optimiser muon needs fediod's `timm` extra.")
         if not self.lr > 0:
             raise ValueError(f"The learning rate must be above 0, not {self.lr}.")
         if not (0 <= self.warmup <= 1 and 0 <= self.cooldown <= 1):

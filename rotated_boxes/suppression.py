@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fediod.rotated_boxes.convert import wrap_angle
+from fediod.rotated_boxes.convert import from_corners, to_corners, wrap_angle
 from fediod.rotated_boxes.overlap import iou
 
 _EXPORTED_PASSES = 32
@@ -25,7 +25,7 @@ def nms(boxes: Tensor, scores: Tensor, classes: Tensor, max_iou: float) -> tuple
     rivals[better, worse] = iou(boxes[better], boxes[worse]) > max_iou
     kept = _survivors(rivals.float())
     votes = (rivals | (rank[:, None] == rank)) * (scores.square() + 1e-12)
-    return order[kept], _mean(boxes, votes.to(boxes))[kept]
+    return order[kept], _mean_near(boxes[kept], boxes, votes[kept].to(boxes))
 
 
 def _survivors(suppresses: Tensor) -> Tensor:
@@ -43,10 +43,15 @@ def _survivors(suppresses: Tensor) -> Tensor:
     return kept.bool()
 
 
-def _mean(boxes: Tensor, weights: Tensor) -> Tensor:
-    """A box for each row of weights. Angles are doubled, so that -89 and 89 lie close together."""
-    doubled = 2 * boxes[:, 4:].deg2rad()
-    terms = torch.cat([boxes[:, :4], doubled.cos(), doubled.sin()], dim=1)
-    mean = weights @ terms / weights.sum(1, keepdim=True)
-    angle = wrap_angle(torch.atan2(mean[:, 5:], mean[:, 4:5]).rad2deg() / 2)
-    return torch.cat([mean[:, :4], angle], dim=1)
+def _mean_near(leaders: Tensor, boxes: Tensor, weights: Tensor) -> Tensor:
+    """A weighted mean of `boxes` for each leader, whose direction they are first put in terms of.
+
+    So -89 and 89 degrees lie close together, and so do a near square and itself turned by 90.
+    """
+    turn = wrap_angle(boxes[:, 4] - leaders[:, 4:])  # [leaders, boxes]
+    across = (turn.abs() > 45).to(boxes)
+    turn = wrap_angle(turn - 90 * across)
+    weights = weights / weights.sum(1, keepdim=True)
+    sides = (weights * (1 - across)) @ boxes[:, 2:4] + (weights * across) @ boxes[:, [3, 2]]
+    angle = leaders[:, 4:] + (weights * turn).sum(1, keepdim=True)
+    return from_corners(to_corners(torch.cat([weights @ boxes[:, :2], sides, angle], dim=1)))

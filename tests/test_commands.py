@@ -58,11 +58,11 @@ def test_only_the_chosen_weights_change(cli, privacy):
 
 def test_fresh_weights_may_differ_from_the_starting_model_and_the_rest_is_kept(cli):
     other = ("model.attention=se", "model.angles=false", "fresh=[neck.attention.*,head.angles.*]")
-    outcome = cli("train", *TINY_SCENES, *other, "trainable=['head.objectness.*']", "out=run")
+    outcome = cli("train", *TINY_SCENES, *other, "trainable=[*.attention.*]", "out=run")
     assert outcome.code == 0, outcome.err
     before, after = (load_model(path).state_dict() for path in ("public", "run/model.safetensors"))
     changed = {name for name in after if not before[name].equal(after[name])} - {"score_threshold"}
-    assert changed == {name for name in after if name.startswith(("head.obj", "neck.attention."))}
+    assert changed == {name for name in after if name.startswith("neck.attention.")}
 
 
 def test_the_shipped_model_finds_insulators_in_turned_images(cli, summary):
@@ -141,6 +141,7 @@ def test_a_users_mechanism_by_target(cli, summary, unit):
         ("fresh=[hed]", "matches no tensor"),
         ("federation.local_epochs=0.5", "Add federation.local_steps=null"),
         ("federation.local_steps=null federation.local_epochs=0", "local_epochs must be above 0"),
+        ("fresh=[neck.attention.*]", "would stay random"),
         ("weights=nowhere", "no weights file"),
         ("+trainer.epochs=3", "epochs"),
         ("federation.workers=0", "at least 1"),

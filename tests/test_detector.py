@@ -36,14 +36,23 @@ def test_every_weight_of_every_variant_gets_a_gradient(options):
     assert all(weight.grad.isfinite().all() for weight in detector.parameters())
 
 
-def test_without_an_angle_head_it_learns_the_level_box_around_an_object():
-    detector, images = Detector(CLASSES, angles=False).eval(), scenes(1, size=96)[0][0][None]
-    tilted, level = ([[[0.0, 48, 48, *box]]] for box in ([50, 10, 36.8699], [46, 38, 0]))
-    losses = [detection_loss(detector(images), torch.tensor(each), 4) for each in (tilted, level)]
-    assert set(losses[0]) == {"box", "confidence", "class"}
-    torch.testing.assert_close(*losses)
-    angles = detector.detect(images, min_score=0)[0][:, 5]
-    assert (angles.deg2rad() * 2).sin().abs().max() < 1e-3
+def test_without_an_angle_head_it_learns_and_is_scored_on_the_level_box_around_an_object():
+    ((image, _),) = scenes(1, size=96)
+    records = [(image, torch.tensor([[0.0, 48, 48, 50, 10, 36.87]]))] * 2
+    loader = DataLoader(records, 2, collate_fn=collate_detections)
+    detector = Detector(CLASSES, angles=False, optimization=Optimization(lr=0.004, cooldown=0.5))
+    trainer = Trainer(max_epochs=120, **QUIET)
+    trainer.fit(detector, loader)
+    found = detector.detect(image.expand(2, -1, -1, -1))
+    assert iou(found[0][0, 1:6], torch.tensor([48.0, 48, 46, 38, 0])) > 0.8
+    detector.detect = lambda _: found  # running statistics mean little after one image
+    assert trainer.test(detector, loader, verbose=False)[0]["test/map50"] == 1
+
+
+def test_a_higher_min_score_only_drops_detections():
+    detector, (images, _) = load_model("public"), collate_detections(scenes(4))
+    for all_, sure in zip(detector.detect(images), detector.detect(images, 0.5), strict=True):
+        assert sure.equal(all_[all_[:, 6] >= 0.5])
 
 
 def test_hard_labels_are_the_papers_whole_degrees():

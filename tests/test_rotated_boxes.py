@@ -90,6 +90,12 @@ def test_nms_equals_the_greedy_rule(candidates):
     assert voted.isfinite().all()
 
 
+def test_near_squares_a_quarter_turn_apart_vote_for_the_same_square():
+    guesses = torch.tensor([[50.0, 50, 21, 20, 12], [50, 50, 21, 20, -82]])
+    _, voted = nms(guesses, torch.tensor([0.9, 0.9]), torch.zeros(2), 0.3)
+    assert iou(voted, torch.tensor([50, 50, 20.5, 20.5, 10])) > 0.999
+
+
 def test_a_kept_box_is_the_mean_of_the_guesses_that_it_suppressed():
     upright, other_class, far = [0.0, 0, 100, 20, 89], [0.0, 0, 90, 20, 90], [99.0, 0, 50, 9, 10]
     guesses = torch.tensor([[0.0, 5, 110, 20, -86], upright, other_class, far])

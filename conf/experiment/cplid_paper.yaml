@@ -9,7 +9,7 @@ model:
 data:
   batch_size: 4
   augmentation:
-    rotation_chance: 0 # the paper names none
+    rotation_chance: 0 # the paper is silent, and YOLOv5 only mirrors, scales, shifts and recolours
 federation:
   clients: 1
   partition: paper

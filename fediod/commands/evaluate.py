@@ -36,6 +36,6 @@ def run(config: DictConfig) -> None:
         data.test_turn = config.turn
 
     test = Scorer(data, build(config.trainer)).test(module)
-    write_json(out.summary, {"test": test})
+    write_json(out.summary, {"test": test} | ({"turn": config.turn} if config.turn else {}))
     print(score_table({"test": test}))
     print(f"Summary: {out.summary}")

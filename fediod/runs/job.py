@@ -71,7 +71,7 @@ class Job:
         seed_everything(config.seed, verbose=False)
         self._data = self._build_data(config)
         self._module = build_model(config, self._data)
-        choose_trainable(self._module, settings["trainable"])
+        choose_trainable(self._module, settings["trainable"], settings["fresh"])
         if isinstance(self._module, Classifier) and isinstance(self._data, ClassificationData):
             self._data.features = self._module.features  # computed once, not at every step
         self._trainer_options = build(config.trainer)

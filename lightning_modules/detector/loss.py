@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fediod.lightning_modules.detector.head import Predictions, encode_angle
-from fediod.rotated_boxes.convert import axes, upright
+from fediod.rotated_boxes.convert import axes
 from fediod.rotated_boxes.overlap import iou
 
 WEIGHTS = {"box": 4.0, "confidence": 1.0, "class": 0.5, "angle": 0.15}
@@ -21,8 +21,6 @@ def detection_loss(
     predictions: Predictions, labels: Tensor, angle_smoothing: float
 ) -> dict[str, Tensor]:
     """Each weighted part's mean over the images. `labels` is [batch, objects, 6], padded."""
-    if predictions.angles is None:
-        labels = torch.cat([labels[..., :1], upright(labels[..., 1:])], dim=2)
     image, cell, anchor, matched = match(predictions, labels)
     classes, truth = matched[:, 0].long(), matched[:, 1:]
     boxes = predictions.boxes(image, cell, anchor)

@@ -13,10 +13,11 @@ from fediod.lightning_modules.detector.loss import detection_loss
 from fediod.lightning_modules.detector.metrics import DetectionScores
 from fediod.lightning_modules.detector.network import STEM_CHANNELS, CspBackbone, Neck, TimmBackbone
 from fediod.lightning_modules.optimization import Optimization
-from fediod.rotated_boxes.convert import from_corners, to_corners
+from fediod.rotated_boxes.convert import upright
 from fediod.rotated_boxes.suppression import nms
 
 _MAX_CANDIDATES = 300
+_MIN_VOTE = 0.01  # so that a box is the same at any higher min_score
 _NMS_IOU = 0.3  # low, because two guesses at one thin box overlap little
 
 
@@ -32,7 +33,8 @@ class Detector(LightningModule):
         attention: `cbam`, `se`, `eca` or `none`.
         backbone: A timm model's name, in place of YOLOv5's backbone.
         image_size: The long side, in pixels, that images are scaled to for this model.
-        angles: Whether there is an angle head. Without it, boxes are level, as plain YOLOv5's are.
+        angles: Whether there is an angle head. Without it, the detector learns and is scored on
+            the level box around each object, as plain YOLOv5 is.
         angle_smoothing: Spread of the angle labels in degrees; 0 gives the paper's hard labels.
         pretrained: Whether to download the timm backbone's public weights.
     """
@@ -87,14 +89,14 @@ class Detector(LightningModule):
         images, labels = batch
         predictions = self(images)
         with torch.autocast(images.device.type, enabled=False):
-            parts = detection_loss(predictions, labels, self.angle_smoothing)
+            parts = detection_loss(predictions, self._wanted(labels), self.angle_smoothing)
         loss = torch.stack(list(parts.values())).sum()
         self.log_dict({"train/loss": loss} | {f"train/{k}_loss": v for k, v in parts.items()})
         return loss
 
     def validation_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> None:
         images, labels = batch
-        for detections, padded in zip(self.detect(images), labels, strict=True):
+        for detections, padded in zip(self.detect(images), self._wanted(labels), strict=True):
             self._scores.add(detections, padded[padded[:, 0] >= 0])
 
     def on_validation_epoch_end(self) -> None:
@@ -110,6 +112,11 @@ class Detector(LightningModule):
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return self.optimization.configure(self)
 
+    def _wanted(self, labels: Tensor) -> Tensor:
+        if self.head.angles:
+            return labels
+        return torch.cat([labels[..., :1], upright(labels[..., 1:])], dim=2)
+
     def _log_scores(self, stage: str) -> None:
         scores = self._scores.compute(float(self.score_threshold))
         self.log_dict({f"{stage}/{name}": value for name, value in scores.items()})
@@ -120,9 +127,9 @@ def _select(predictions: Predictions, image: int, min_score: float) -> Tensor:
     class_scores, classes = predictions.classes[image].float().sigmoid().max(2)
     scores = class_scores * predictions.objectness[image].float().sigmoid()  # [cells, anchors]
     best, index = scores.flatten().topk(min(_MAX_CANDIDATES, scores.numel()))
-    cell, anchor = torch.unravel_index(index[best >= min_score], scores.shape)
+    cell, anchor = torch.unravel_index(index[best >= min(min_score, _MIN_VOTE)], scores.shape)
     scores, classes = scores[cell, anchor], classes[cell, anchor]
     boxes = predictions.boxes(torch.full_like(cell, image), cell, anchor)
-    boxes = from_corners(to_corners(boxes))  # a predicted width may exceed the length
     kept, boxes = nms(boxes, scores, classes, _NMS_IOU)
-    return torch.cat([classes[kept, None], boxes, scores[kept, None]], dim=1)
+    detections = torch.cat([classes[kept, None], boxes, scores[kept, None]], dim=1)
+    return detections[scores[kept] >= min_score]
