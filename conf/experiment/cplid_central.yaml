@@ -9,11 +9,11 @@ data:
     rotation_chance: 0.7
 federation:
   clients: 1
-  rounds: 30
+  rounds: 24
 optimization:
   name: muon
   lr: 0.006
   weight_decay: 0.02
   warmup: 0.03
 trainer:
-  check_val_every_n_epoch: 5
+  check_val_every_n_epoch: 6

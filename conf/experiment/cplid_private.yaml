@@ -7,14 +7,14 @@ defaults:
 data:
   batch_size: 30
   augmentation:
-    rotation_chance: 0.4
+    rotation_chance: 0.5
     flip: 0.5
 federation:
   clients: 5
   partition: paper
-  rounds: 40
+  rounds: 48
 optimization:
   lr: 0.2
   momentum: 0.5
 trainer:
-  check_val_every_n_epoch: 10
+  check_val_every_n_epoch: 16

@@ -1,5 +1,5 @@
 # @package _global_
-# Trains the shipped starting model, from scratch and on drawn scenes alone. Needs the timm extra.
+# The shipped model's first stage: from scratch and on drawn scenes alone. Needs the timm extra.
 defaults:
   - override /data: synthetic
   - override /privacy: none
@@ -9,19 +9,22 @@ privacy:
   public_data: true
 data:
   style: public
-  train_images: 12000
-  batch_size: 16
+  image_size: 416
+  train_images: 8000
+  batch_size: 8
   augmentation:
     rotation_chance: 0.25
     scale: 0.35
     repaint: 0.5
 federation:
-  clients: 1
-  rounds: 44
-  local_steps: 150
+  clients: 2 # two cores train faster apart than together
+  rounds: 104
+  local_steps: 50
 optimization:
   name: muon
   lr: 0.025
   weight_decay: 0.02
   warmup: 0.02
   cooldown: 0.7
+trainer:
+  check_val_every_n_epoch: 13

@@ -14,12 +14,11 @@ from fediod.datamodules.scenes.styles import Style
 from fediod.rotated_boxes.convert import from_corners
 from fediod.rotated_boxes.overlap import iou
 
-WIDTH, HEIGHT = 384, 288
 _PLACEMENT_TRIES = 8
 
 
 def draw_scene(style: Style, rng: np.random.Generator) -> Example:
-    canvas = Canvas(WIDTH, HEIGHT, rng)
+    canvas = Canvas(*style.size, rng)
     draw_ground(canvas, style)
     for _ in range(rng.poisson(0.5)):
         draw_tower(canvas, distant=True)
@@ -40,20 +39,19 @@ def draw_scene(style: Style, rng: np.random.Generator) -> Example:
 
     classes = torch.tensor([[kind] for kind, _ in outlines])
     boxes = from_corners(torch.from_numpy(np.stack([corners for _, corners in outlines])))
-    return canvas.pixels, keep_visible(torch.cat([classes, boxes], dim=1).float(), WIDTH, HEIGHT)
+    return canvas.pixels, keep_visible(torch.cat([classes, boxes], dim=1).float(), *style.size)
 
 
 def _places(canvas: Canvas, style: Style) -> list[tuple[NDArray, NDArray, float]]:
-    """Centre, direction and length of one near insulator, then of distant ones clear of it."""
+    """Centre, direction and length of near insulators, then of distant ones. None cross."""
     rng = canvas.rng
-    wanted = 1 + rng.choice(len(style.distant), p=style.distant)
-    places = [(canvas.point(margin=0.28), canvas.direction(), rng.uniform(140, 340))]
-    for _ in range(_PLACEMENT_TRIES):
-        if len(places) == wanted:
-            break
-        place = (canvas.point(margin=0.02), canvas.direction(), canvas.log_uniform(50, 200))
-        if not iou(_footprints([place]), _footprints(places)).any():
-            places.append(place)
+    places = [(canvas.point(margin=0.28), canvas.direction(), rng.uniform(*style.length))]
+    others = [rng.uniform(*style.length)] if rng.random() < style.second else []
+    distant = rng.choice(len(style.distant), p=style.distant)
+    for length in others + [canvas.log_uniform(55, 200) for _ in range(distant)]:
+        tries = [(canvas.point(0.02), canvas.direction(), length) for _ in range(_PLACEMENT_TRIES)]
+        overlaps = iou(_footprints(tries)[:, None], _footprints(places)).any(1)
+        places += [place for place, taken in zip(tries, overlaps, strict=True) if not taken][:1]
     return places
 
 

@@ -31,6 +31,12 @@ def draw_tower(canvas: Canvas, distant: bool) -> None:
             canvas.lines(paths, steel * rng.uniform(0.75, 1.1), thickness)
 
 
+def draw_strut(canvas: Canvas, through: NDArray, size: float) -> None:
+    half = canvas.direction() * size * canvas.rng.uniform(2, 8)
+    thickness = size * canvas.log_uniform(0.05, 0.4)
+    canvas.lines([[through - half, through + half]], canvas.grey(30, 245), thickness)
+
+
 def draw_wires(canvas: Canvas, start: NDArray, heading: NDArray, spacing: float) -> None:
     """A bundle of sagging conductors."""
     rng, side = canvas.rng, perpendicular(heading)

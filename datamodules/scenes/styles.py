@@ -12,6 +12,7 @@ Range = tuple[float, float]
 
 @dataclass(frozen=True, kw_only=True)
 class Style:
+    size: tuple[int, int]  # width and height
     ground: tuple[Colour, ...]
     discs: tuple[Colour, ...]
     disc_radius: Range  # in units of the distance between discs
@@ -19,7 +20,9 @@ class Style:
     disc_opacity: Range
     alternating: float  # chance that every second disc is smaller, as on composite insulators
     twin: float  # chance of two strings side by side
-    distant: tuple[float, ...]  # chances of 0, 1, 2... small insulators beside the main one
+    length: Range  # of a near insulator, in pixels
+    second: float  # chance of a second near one
+    distant: tuple[float, ...]  # chances of 0, 1, 2... small insulators beside those
     haze: Range
     rain: float  # chance of rain or falling snow
     light: tuple[Colour, ...]
@@ -27,6 +30,7 @@ class Style:
 
 STYLES = {
     "public": Style(
+        size=(416, 416),  # square, so that insulators are as long at every angle
         ground=(
             (88, 122, 62),
             (60, 88, 52),
@@ -50,16 +54,19 @@ STYLES = {
             (180, 176, 176),
         ),
         disc_radius=(0.75, 1.25),
-        disc_count=(20, 52),
+        disc_count=(22, 48),
         disc_opacity=(1.0, 1.0),
         alternating=0.0,
         twin=0.75,
-        distant=(0.25, 0.35, 0.25, 0.15),
+        length=(190, 440),
+        second=0.8,
+        distant=(0.15, 0.3, 0.3, 0.25),
         haze=(0.0, 0.35),
         rain=0.0,
         light=((255, 255, 255),),
     ),
     "sites": Style(
+        size=(384, 288),
         ground=((226, 230, 238), (196, 204, 218), (214, 178, 120), (178, 104, 66), (196, 140, 60)),
         discs=((84, 168, 150), (96, 150, 196), (150, 204, 190), (226, 224, 214), (188, 58, 48)),
         disc_radius=(0.9, 1.4),
@@ -67,6 +74,8 @@ STYLES = {
         disc_opacity=(0.75, 1.0),
         alternating=0.3,
         twin=0.4,
+        length=(140, 340),
+        second=0.0,
         distant=(0.5, 0.35, 0.15),
         haze=(0.05, 0.45),
         rain=0.5,
