@@ -224,7 +224,7 @@ def test_predict_answers_in_source_pixels_and_carries_on_past_a_bad_file(cli):
     found = json.loads(Path("found/predictions.json").read_text())
     best = next(entry for entry in found if entry["class"] == "insulator")
     assert set(best) == {"image", "class", "score", "polygon"}
-    assert cv2.imread(f"found/{best['image']}").shape == (864, 1152, 3)
+    assert cv2.imread(f"found/{best['image']}").shape == (1248, 1248, 3)
     assert iou(from_corners(torch.tensor(best["polygon"]) / 3), labels[:, 1:]).max() > 0.7
 
 

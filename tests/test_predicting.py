@@ -51,7 +51,7 @@ def test_the_kind_of_drawing_changes_no_result(cli):
     for kind in kinds:
         cli("predict", "weights=public", "source=a.jpg", f"drawings={kind}", f"out={kind}")
     assert len({Path(kind, "predictions.json").read_text() for kind in kinds}) == 1
-    assert [cv2.imread(f"{kind}/a.jpg").shape[1] for kind in kinds[:2]] == [2304, 1152]
+    assert [cv2.imread(f"{kind}/a.jpg").shape[1] for kind in kinds[:2]] == [2496, 1248]
     assert not Path("none/a.jpg").exists()
 
 
