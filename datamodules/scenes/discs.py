@@ -65,7 +65,7 @@ class DiscLook:
 def stamp(sprite: Canvas, tile: NDArray, x: float, y: float, brightness: float) -> None:
     height, width = tile.shape[:2]
     left, top = round(x - width / 2), round(y - height / 2)
-    lit = cv2.multiply(tile, (brightness, brightness, brightness, 1.0))  # type: ignore[call-overload]
+    lit = cv2.multiply(tile, (brightness, brightness, brightness, 1.0))
     np.copyto(sprite.pixels[top : top + height, left : left + width], lit, where=tile[..., 3:] > 0)
 
 
