@@ -13,7 +13,7 @@ from torch.utils.data import Dataset
 
 from fediod.datamodules.augmentation import Augmentation, Example, turn
 from fediod.datamodules.base import SplitDataModule
-from fediod.datamodules.images import fit_image, pad_to_square
+from fediod.datamodules.images import fit_image, pad_to_cells, pad_to_square
 
 _CACHE_BYTES = 4 * 2**30
 
@@ -58,10 +58,10 @@ class DetectionDataset(Dataset[tuple[Tensor, Tensor]]):
             # Torch's generator is the one that Lightning and the federation seed.
             rng = np.random.default_rng(int(torch.randint(2**62, ())))
             example = self.augmentation(example, rng)
+        pixels, labels = example
         if self.degrees:
             pixels, labels = turn(example, self.degrees)
-            example = fit_image(pixels, max(pixels.shape))[0], labels  # only pads it
-        pixels, labels = example
+            pixels = pad_to_cells(pixels)
         return torch.tensor(pixels).permute(2, 0, 1), labels.clone()
 
     @property

@@ -118,12 +118,16 @@ def fit_image(pixels: NDArray, size: int) -> tuple[NDArray, float]:
     height, width = (max(round(side * scale), 1) for side in pixels.shape[:2])
     method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
     pixels = cv2.resize(pixels, (width, height), interpolation=method)
-    return _pad(pixels, _COARSEST_STRIDE), scale
+    return pad_to_cells(pixels), scale
 
 
 def square_side(size: int) -> int:
     """The side of the square that holds any image fitted to `size`."""
     return size + -size % _COARSEST_STRIDE
+
+
+def pad_to_cells(pixels: NDArray) -> NDArray:
+    return _pad(pixels, _COARSEST_STRIDE)
 
 
 def pad_to_square(pixels: NDArray) -> NDArray:
