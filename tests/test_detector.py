@@ -55,6 +55,16 @@ def test_a_higher_min_score_only_drops_detections():
         assert sure.equal(all_[all_[:, 6] >= 0.5])
 
 
+def test_a_folded_copy_detects_the_same_and_leaves_the_original_whole():
+    detector, (images, _) = load_model("public"), collate_detections(scenes(4))
+    folded = detector.folded()
+    assert not any(".norm." in name for name in folded.state_dict())
+    assert any(".norm." in name for name in detector.state_dict())
+    expected = detector.detect(images, 0.1)
+    assert sum(map(len, expected)) >= 4
+    torch.testing.assert_close(folded.detect(images, 0.1), expected, atol=0.01, rtol=0)
+
+
 def test_hard_labels_are_the_papers_whole_degrees():
     targets = encode_angle(torch.tensor([-89.0, 0.4, 90, -89.7]), smoothing=0)
     assert targets.nonzero()[:, 1].tolist() == [0, 89, 179, 179]

@@ -48,14 +48,15 @@ class Duel:
             their_seconds = _train(their_run, train_peer)
             our_seconds = _train(our_run, self.ours.train)
             run_isolated([*peer, "predict", photos, their_run])
-            _run_ours("predict", photos, our_run)
-            theirs = {"seconds": their_seconds} | _score(photos, their_run)
-            ours = {"seconds": our_seconds} | _score(photos, our_run)
+            columns = {_PEER: {"seconds": their_seconds} | _score(photos, their_run)}
+            for dtype in ("float32", "bfloat16"):
+                _run_ours("predict", photos, our_run, dtype)
+                columns[f"fediod, {dtype}"] = {"seconds": our_seconds} | _score(photos, our_run)
         rows = [
-            [name, format(theirs[key], style), format(ours[key], style), _ratio(ours, theirs, key)]
+            [name, *(format(figures[key], style) for figures in columns.values())]
             for key, (name, style) in _ROWS.items()
         ]
-        headings = ["", _PEER, "fediod", f"fediod / {_PEER}"]
+        headings = ["", *columns]
         return f"\n### yolo: from scratch on CPLID\n\n{table(headings, rows)}\n"
 
 
@@ -75,9 +76,5 @@ def _score(photos: Path, run: Path) -> dict[str, float]:
     return json.loads((run / "figures.json").read_text())
 
 
-def _run_ours(program: str, *arguments: Path) -> None:
+def _run_ours(program: str, *arguments: Path | str) -> None:
     run_isolated([sys.executable, "-m", f"benchmarks.detection.{program}", *arguments])
-
-
-def _ratio(ours: dict[str, float], theirs: dict[str, float], key: str) -> str:
-    return f"{ours[key] / theirs[key]:.2f}" if key in ("seconds", "milliseconds") else ""

@@ -1,4 +1,4 @@
-"""`predict PHOTOS RUN`: fediod's detector, through the function behind `fediod predict`."""
+"""`predict PHOTOS RUN DTYPE`: fediod's detector, through the function behind `fediod predict`."""
 
 import sys
 from pathlib import Path
@@ -15,8 +15,8 @@ def main() -> None:
     from fediod.commands.photo_detection import Photo, detect_in_photos
     from fediod.rotated_boxes.convert import to_corners
 
-    photos, run = map(Path, sys.argv[1:])
-    detector = load_model(run / "model.safetensors")
+    photos, run = map(Path, sys.argv[1:3])
+    detector = load_model(run / "model.safetensors").folded(getattr(torch, sys.argv[3]))
     image_size = detector.image_size
 
     def predict(images: Path, growth: float, batch_size: int) -> Found:

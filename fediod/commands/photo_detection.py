@@ -33,7 +33,6 @@ def detect_in_photos(
     min_score: float,
     on_found: Callable[[Photo, Tensor], None],
     *,
-    bfloat16: bool = False,
     batch_size: int = 4,
 ) -> None:
     """Several threads call `on_found` with a photo and its detections [n, 7].
@@ -46,8 +45,7 @@ def detect_in_photos(
         for alike in bucketize(photos, lambda photo: photo.fitted.shape).values():
             images = torch.from_numpy(np.stack([photo.fitted for photo in alike]))
             images = images.permute(0, 3, 1, 2).to(detector.device)
-            with torch.autocast(detector.device.type, torch.bfloat16, bfloat16):
-                found = detector.detect(images, min_score)
+            found = detector.detect(images, min_score)
             for photo, detections in zip(alike, found, strict=True):
                 on_found(photo, _on_photo(detections.cpu(), photo))
 

@@ -87,7 +87,8 @@ def run(config: DictConfig) -> None:
             raise ValueError(
                 f"Unknown {key}={config[key]}: choose {', '.join(filter(None, choices))}."
             )
-    detector = load_detector(config).to("cuda" if torch.cuda.is_available() else "cpu")
+    detector = load_detector(config).folded(torch.bfloat16 if config.bfloat16 else torch.float32)
+    detector.to("cuda" if torch.cuda.is_available() else "cpu")
     outputs = Outputs(Path(config.out), config.drawings, config.labels, detector.class_names)
     photos = _find_photos(Path(config.source))
     planned = Counter(outputs.planned(list(photos.values())))
@@ -108,7 +109,7 @@ def run(config: DictConfig) -> None:
         found[photo.path] = _entries(name, detections, detector.class_names)
 
     try:
-        detect_in_photos(detector, list(photos), config.min_score, keep, bfloat16=config.bfloat16)
+        detect_in_photos(detector, list(photos), config.min_score, keep)
     finally:  # an interrupted run keeps what it has found
         results = [entry for path in photos for entry in found.get(path, ())]
         write(outputs.results, json.dumps(results, indent=1) + "\n")

@@ -1,5 +1,6 @@
 """The detector as a LightningModule."""
 
+import copy
 from collections.abc import Sequence
 
 import torch
@@ -11,7 +12,13 @@ from fediod.lightning_modules.detector.attention import ATTENTION
 from fediod.lightning_modules.detector.head import Head, Predictions
 from fediod.lightning_modules.detector.loss import detection_loss
 from fediod.lightning_modules.detector.metrics import DetectionScores
-from fediod.lightning_modules.detector.network import STEM_CHANNELS, CspBackbone, Neck, TimmBackbone
+from fediod.lightning_modules.detector.network import (
+    STEM_CHANNELS,
+    Conv,
+    CspBackbone,
+    Neck,
+    TimmBackbone,
+)
 from fediod.lightning_modules.optimization import Optimization
 from fediod.rotated_boxes.convert import upright
 from fediod.rotated_boxes.suppression import nms
@@ -84,6 +91,13 @@ class Detector(LightningModule):
         predictions = self(images)
         with torch.autocast(images.device.type, enabled=False):
             return [_select(predictions, image, min_score) for image in range(len(images))]
+
+    def folded(self, dtype: torch.dtype = torch.float32) -> "Detector":
+        """A faster copy that can only detect: its norm layers are part of its convolutions."""
+        folded = copy.deepcopy(self).eval()
+        for layer in [layer for layer in folded.modules() if isinstance(layer, Conv)]:
+            layer.fold_norm()
+        return folded.to(dtype=dtype, memory_format=torch.channels_last)
 
     def training_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> Tensor:
         images, labels = batch

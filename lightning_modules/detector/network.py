@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from fediod.lightning_modules.detector.attention import ATTENTION
 
@@ -18,6 +19,11 @@ class Conv(nn.Sequential):
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False)
         self.norm = nn.BatchNorm2d(outputs, eps=1e-3, momentum=0.03)
         self.activation = nn.SiLU()
+
+    def fold_norm(self) -> None:
+        self.conv = fuse_conv_bn_eval(self.conv, self.norm)
+        del self.norm
+        self.activation.inplace = True
 
 
 class Bottleneck(nn.Module):
