@@ -7,9 +7,10 @@ import pytest
 import yaml
 
 from fediod.report import figures
+from fediod.report.cells import make_cells
 from fediod.report.names import choice_names
 from fediod.report.panels import make_panels
-from fediod.report.runs import find_runs, make_cells
+from fediod.report.runs import find_runs
 from fediod.runs.files import write_json, write_table
 from fediod.runs.folder import RunFolder
 from toys import SPIRALS

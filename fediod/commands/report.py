@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from omegaconf import DictConfig
 
 from fediod.report import figures
-from fediod.report.runs import Cell, Run, find_runs, group_by, make_cells
+from fediod.report.cells import Cell, group_by, make_cells
+from fediod.report.runs import Run, find_runs
 from fediod.report.tables import cell_row, run_row, shown_scores
 from fediod.runs.costs import check_target
 from fediod.runs.files import png, write, write_table

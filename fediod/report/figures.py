@@ -8,8 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fediod.report.cells import Cell, group_by, mean_and_spread
+from fediod.report.names import name_order
 from fediod.report.panels import Panel, make_panels
-from fediod.report.runs import NO_GUARANTEE, NO_PRIVACY, Cell, group_by, mean_and_spread, name_order
+from fediod.report.runs import NO_GUARANTEE, NO_PRIVACY
 from fediod.report.style import epsilon_label, label_panel, make_grid, plain_ticks
 
 _MAX_ACROSS = 9  # scores that fit side by side in a heat map

@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from fediod.runs.files import is_within
+
 Settings = dict[str, Any]  # flat, with dotted keys
 
 # The choices that have names of their own, and what each is called when it is off.
@@ -33,8 +35,10 @@ def varied_keys(runs: Sequence[Settings]) -> list[str]:
     return [key for key in keys if len({json.dumps(run.get(key)) for run in runs}) > 1]
 
 
-def is_within(key: str, sections: Sequence[str]) -> bool:
-    return any(f"{key}.".startswith(f"{section}.") for section in sections)
+def name_order(name: str) -> tuple[Any, ...]:
+    """A choice that is off comes first, and 2 comes before 10."""
+    parts = re.split(r"(\d+\.?\d*)", name)
+    return name not in CHOICES.values(), [float(p) if i % 2 else p for i, p in enumerate(parts)]
 
 
 def _name(run: Settings, group: str, runs: Sequence[Settings]) -> str:

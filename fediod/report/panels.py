@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fediod.report.runs import Cell, group_by
+from fediod.report.cells import Cell, group_by
 
 _FIRST_CHOICE = ("epsilon", "clients")
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fediod.report.runs import Cell, Run, mean_and_spread
+from fediod.report.cells import Cell, mean_and_spread
+from fediod.report.runs import Run
 from fediod.runs.costs import COSTS, USAGE, cost_to_target, totals
 
 _MAX_SCORES = 10

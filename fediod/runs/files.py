@@ -85,6 +85,11 @@ def flatten(tree: Mapping[str, Any], separator: str) -> dict[str, Any]:
     return flat
 
 
+def is_within(key: str, sections: Iterable[str]) -> bool:
+    """Whether a dotted key is one of `sections`, or lies below one."""
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)
+
+
 def _inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
 

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from fediod.runs.files import FORMAT, flatten, read_stored, write
+from fediod.runs.files import FORMAT, flatten, is_within, read_stored, write
 
 # What may differ when a run resumes. Nothing here bears on the guarantee.
 FREE_SETTINGS = (
@@ -90,8 +90,7 @@ class RunFolder:
         changes = [
             f"{key} is {stored.get(key)}, not {asked.get(key)}"
             for key in stored | asked
-            if stored.get(key) != asked.get(key)
-            and not any(f"{key}.".startswith(f"{free}.") for free in FREE_SETTINGS)
+            if stored.get(key) != asked.get(key) and not is_within(key, FREE_SETTINGS)
         ]
         if changes:
             raise ValueError(
