@@ -149,6 +149,16 @@ def test_an_axis_is_the_swept_setting_and_not_the_patterns_that_follow_it():
     assert panel.factors == ["model.angles", "model.attention"]
 
 
+def test_two_folders_of_one_name_are_not_taken_for_seeds():
+    for root, score in (("/north/photos", 0.25), ("/south/photos", 0.75)):
+        write_run(score, data={"_target_": "a.B", "root": root}, seed=0)
+    cells = make_cells(find_runs(Path("sweep"))[0])
+    assert [(cell.method, cell.score("accuracy")[0]) for cell in cells] == [
+        ("data.root=/north/photos", 0.25),
+        ("data.root=/south/photos", 0.75),
+    ]
+
+
 def write_detector_run(name, divergences=(None,), mechanism="none", epsilon=3, **federation):
     folder = RunFolder(Path("sweep", name))
     settings = {"privacy": {"epsilon": epsilon}, "federation": {"clients": 2} | federation}

@@ -23,7 +23,6 @@ _NOT_A_VARIANT = (
     "federation.workers",
     "model.optimization",
     "model.image_size",
-    "data.root",
     "trainer.check_val_every_n_epoch",
 )
 # Recipes derive these from other settings. Of two that vary together, the first names an axis.
