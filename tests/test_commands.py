@@ -158,6 +158,12 @@ def test_a_bad_option_gives_one_message_and_leaves_nothing(cli, options, cause):
     assert not Path("run").exists()
 
 
+def test_a_bad_option_is_named_in_a_folder_that_cannot_be_removed(cli, monkeypatch):
+    Path("empty").mkdir()
+    monkeypatch.chdir("empty")
+    assert "rounds must be at least 1" in cli("train", *SPIRALS, "federation.rounds=0", "out=.").err
+
+
 @pytest.mark.parametrize("data", ["cplid", "mnist"])
 def test_a_wrong_data_folder_is_named(cli, data):
     outcome = cli("train", f"data={data}", "data.root=nowhere")

@@ -1,7 +1,7 @@
 """A run's folder, and the rules for starting and resuming in one."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -87,4 +87,5 @@ class RunFolder:
             lock.release()
             if set(self.path.iterdir()) <= {lock_file}:  # bad options leave nothing behind
                 lock_file.unlink(missing_ok=True)
-                self.path.rmdir()
+                with suppress(OSError):  # the working folder, a link or a mount point
+                    self.path.rmdir()
