@@ -28,6 +28,3 @@ hydra:
     config:
       override_dirname:
         exclude_keys: [out]
-  callbacks:
-    failures:
-      _target_: fediod.runs.sweep.NameFailures

@@ -10,6 +10,9 @@ hydra:
     chdir: false
   run:
     dir: .
+  callbacks: # a sweep carries on past a failed job, so this gives its exit status
+    failures:
+      _target_: fediod.runs.sweep.NameFailures
   help:
     app_name: fediod ${hydra.job.config_name}
     template: |

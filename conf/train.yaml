@@ -48,6 +48,3 @@ hydra:
           - logger.tags
           - trainer.accelerator
           - trainer.devices
-  callbacks:
-    failures:
-      _target_: fediod.runs.sweep.NameFailures

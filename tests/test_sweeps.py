@@ -60,6 +60,12 @@ def test_failed_cells_are_named_and_a_second_pass_completes_the_sweep(cli, summa
     assert (done / "summary.json").stat().st_mtime_ns == written
 
 
+def test_a_sweep_of_any_command_fails_if_its_jobs_do(cli):
+    outcome = cli("evaluate", "-m", "weights=nowhere,nothing")
+    assert outcome.code == 1
+    assert "2 of the sweep's jobs failed" in outcome.err
+
+
 def test_jobs_share_decoded_data_and_keep_nothing_else(cli, monkeypatch):
     def alive():
         gc.collect()
