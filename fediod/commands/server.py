@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig
+from omegaconf import DictConfig, open_dict
 
 from fediod.commands import train
 from fediod.deployment.job import ServerJob
@@ -15,7 +15,8 @@ from fediod.runs.sweep import overridden_keys
 
 
 def run(config: DictConfig) -> None:
-    options = config.link
+    with open_dict(config):
+        options = config.pop("link")  # it changes no result, so it is no setting of the run
     if rank_and_count()[1] > 1:
         raise ValueError("A server is one process: the sites do the training.")
     for name in ("deadline", "wait", "message_mb"):

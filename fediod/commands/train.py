@@ -74,7 +74,6 @@ def _settings(config: DictConfig, hydra: HydraConf) -> dict[str, Any]:
     """The resolved config as plain data that means the same from any working folder."""
     settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     del settings["out"], settings["resume"]
-    settings.pop("link", None)  # a server's, which changes no result
     if "optimization" not in OmegaConf.to_yaml(config.model):
         if any(key.startswith("optimization") for key in overridden_keys(hydra)):
             raise ValueError("This model configures its own optimiser, and ignores optimization.*")
@@ -97,12 +96,11 @@ def _check_epochs_apply(steps: int | None, asked: list[str]) -> None:
 
 def _resumed_settings(config: DictConfig, folder: RunFolder, hydra: HydraConf) -> dict[str, Any]:
     """The stored settings, with whatever the command line names on top, if that is harmless."""
-    stored, asked = (
-        OmegaConf.create(folder.read_settings()),
-        OmegaConf.create(_settings(config, hydra)),
-    )
+    stored = OmegaConf.create(folder.read_settings())
+    asked = OmegaConf.create(_settings(config, hydra))
+    sections = {*stored, *asked}  # other overrides, such as out or experiment, are no settings
     for key in overridden_keys(hydra):
-        if key.partition(".")[0] not in ("resume", "out", "experiment", "tuning", "link"):
+        if key.partition(".")[0] in sections:
             OmegaConf.update(stored, key, OmegaConf.select(asked, key), merge=False)
     settings: Any = OmegaConf.to_container(stored)
     folder.check_unchanged(settings)
