@@ -11,7 +11,7 @@ from typing import Self
 import pooch
 from boltons.fileutils import atomic_save
 
-from fediod.datamodules.images import read_header, read_image, read_reduced
+from fediod.datamodules.images import read_image, read_reduced
 
 _REDUCED_SIZE = 256
 
@@ -36,17 +36,17 @@ class Fingerprints:
         if kept != self._stored:
             self._save(kept)
 
-    def of(self, photo: Path) -> str:
+    def of(self, photo: Path, size: tuple[int, int]) -> str:
         """It raises ValueError for a photo that doesn't decode."""
         state = photo.stat()
         key = f"{photo.resolve()} {state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}"
         key += " reduced" if self._reduce else " whole"
-        self._current[key] = self._stored.get(key) or self._compute(photo)
+        self._current[key] = self._stored.get(key) or f"{self._digest(photo)} {size}"
         return self._current[key]
 
-    def _compute(self, photo: Path) -> str:
+    def _digest(self, photo: Path) -> str:
         pixels = read_reduced(photo, _REDUCED_SIZE)[0] if self._reduce else read_image(photo)
-        return f"{hashlib.sha256(pixels.data).hexdigest()} {read_header(photo).size}"
+        return hashlib.sha256(pixels.data).hexdigest()
 
     def _load(self) -> dict[str, str]:
         try:

@@ -115,7 +115,7 @@ class Survey:
     def _read(self, fingerprints: Fingerprints, entry: Entry) -> tuple[Record | None, list[str]]:
         try:
             header = read_header(entry.image)
-            fingerprint = fingerprints.of(entry.image)
+            fingerprint = fingerprints.of(entry.image, header.size)
             listed = self._names_for(entry.label)
         except ValueError as error:
             return None, [str(error), *read_boxes(entry.label, None)[1]]

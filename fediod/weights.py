@@ -57,7 +57,7 @@ def save_model(module: LightningModule, path: str | Path, *, public: bool = Fals
 def load_model(path: str | Path) -> LightningModule:
     """Rebuild a built-in model from its file, ready to evaluate. `public` is the shipped one."""
     metadata = _read_metadata(path)
-    if not is_built_in(path):
+    if metadata["model"] not in _BUILT_IN:
         raise ValueError(
             f"{path} holds a {metadata['model']}, which fediod can't rebuild by itself. Build the "
             "module and use load_weights."
