@@ -12,9 +12,11 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from fediod.baselines import baseline_options
+from fediod.datamodules.classification import ClassificationData
 from fediod.datamodules.partition import Dirichlet, LabelShards, Natural, Shares
 from fediod.federation.shards import Partition
 from fediod.federation.strategy import FederatedStrategy
+from fediod.lightning_modules.classifier import Classifier
 from fediod.privacy.settings import Privacy
 from fediod.weights import load_weights
 
@@ -52,6 +54,15 @@ def build_model(config: DictConfig, data: LightningDataModule) -> LightningModul
     module = build(config.model, **from_data)
     if config.weights is not None:
         load_weights(module, config.weights, fit_classes=True, fresh=config.get("fresh", ()))
+    return module
+
+
+def build_model_to_train(config: DictConfig, data: LightningDataModule) -> LightningModule:
+    """With its other weights frozen. The data then serves a classifier's fixed features."""
+    module = build_model(config, data)
+    choose_trainable(module, list(config.trainable), list(config.fresh))
+    if isinstance(module, Classifier) and isinstance(data, ClassificationData):
+        data.features = module.features  # computed once, not at every step
     return module
 
 

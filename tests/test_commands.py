@@ -5,11 +5,13 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import cv2
 import pytest
 import safetensors.torch
 import torch
+from lightning import Trainer
 
 from fediod import Classifier, SyntheticData, load_model, save_model
 from fediod.privacy.accounting import Accountant, Release
@@ -89,6 +91,15 @@ def test_mnist_learns_privately(cli, summary, shared_data):
     )
     cli("train", "data=mnist", f"data.root={shared_data('mnist')}", *options)
     assert summary("run")["test"]["accuracy"] > 0.75
+
+
+def test_other_ranks_train_on_fixed_features_as_rank_0_does(cli, monkeypatch):
+    monkeypatch.setattr("fediod.commands.train.rank_and_count", lambda: (1, 2))
+    monkeypatch.setattr(Trainer, "fit", fit := Mock())
+    outcome = cli("train", "data=mnist", "model.features=scattering", "out=run")
+    assert outcome.code == 0, outcome.err
+    (module,), data = fit.call_args.args, fit.call_args.kwargs["datamodule"]
+    assert data.features is module.features
 
 
 def test_a_users_own_module_and_data(cli, summary):

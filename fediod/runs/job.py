@@ -13,9 +13,7 @@ from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from omegaconf import DictConfig, OmegaConf
 
-from fediod.datamodules.classification import ClassificationData
 from fediod.federation.strategy import FederatedStrategy
-from fediod.lightning_modules.classifier import Classifier
 from fediod.lightning_modules.detector.module import Detector
 from fediod.privacy.guarantee import Guarantee
 from fediod.runs.costs import check_target, cost_to_target, totals
@@ -28,7 +26,7 @@ from fediod.runs.scoring import Scorer, score_table
 from fediod.runs.tracking import log_history, log_results, wandb_logger
 from fediod.runs.usage import UsageMeter
 from fediod.weights import save_model
-from fediod.wiring import QUIET, build, build_model, build_strategy, choose_trainable
+from fediod.wiring import QUIET, build, build_model_to_train, build_strategy
 
 MakeJob = Callable[[dict[str, Any], RunFolder, WandbLogger | None], "Job"]
 
@@ -70,10 +68,7 @@ class Job:
         self._strategy = self._build_strategy(config, folder.ledger)
         seed_everything(config.seed, verbose=False)
         self._data = self._build_data(config)
-        self._module = build_model(config, self._data)
-        choose_trainable(self._module, settings["trainable"], settings["fresh"])
-        if isinstance(self._module, Classifier) and isinstance(self._data, ClassificationData):
-            self._data.features = self._module.features  # computed once, not at every step
+        self._module = build_model_to_train(config, self._data)
         self._trainer_options = build(config.trainer)
         self._scorer = Scorer(self._data, self._trainer_options)
         self._initial_validation = self._scorer.validate(self._module)

@@ -6,7 +6,7 @@ from lightning import Trainer, seed_everything
 from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 from omegaconf import OmegaConf
 
-from fediod.wiring import SILENT, build, build_model, build_strategy, choose_trainable
+from fediod.wiring import SILENT, build, build_model_to_train, build_strategy
 
 
 def rank_and_count() -> tuple[int, int]:
@@ -21,7 +21,7 @@ def serve_rank(settings: dict[str, Any]) -> None:
     config = OmegaConf.create(settings)
     seed_everything(config.seed, verbose=False)  # as at rank 0, for any random split of the data
     data = build(config.data)
-    choose_trainable(module := build_model(config, data), settings["trainable"])
+    module = build_model_to_train(config, data)
     trainer = Trainer(
         strategy=build_strategy(config, ledger_path=None),
         max_epochs=config.federation.rounds,
