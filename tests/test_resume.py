@@ -96,7 +96,15 @@ def test_the_ledger_never_forgets(cli, summary):
 
 @pytest.mark.usefixtures("interrupted")
 @pytest.mark.parametrize(
-    "change", ["privacy.epsilon=8", "privacy=none", "federation.rounds=9", "seed=1", "data=mnist"]
+    "change",
+    [
+        "privacy.epsilon=8",
+        "privacy=none",
+        "federation.rounds=9",
+        "seed=1",
+        "data=mnist",
+        "experiment=w1",
+    ],
 )
 def test_changed_settings_are_refused(cli, change):
     outcome = cli("train", "resume=run", change)

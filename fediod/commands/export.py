@@ -33,7 +33,7 @@ class _Graph(nn.Module):
 
 def run(config: DictConfig) -> None:
     if not (find_spec("onnx") and find_spec("onnxscript")):
-        raise ImportError("export needs fediod's `onnx` extra: pip install 'fediod[onnx]'.")
+        raise ImportError("export needs fediod's `onnx` extra.")
     detector = load_detector(config)
     path = Path(config.out or Path(config.weights).parent) / "model.onnx"
     refuse_to_overwrite([path])

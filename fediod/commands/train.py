@@ -98,8 +98,9 @@ def _resumed_settings(config: DictConfig, folder: RunFolder, hydra: HydraConf) -
     """The stored settings, with whatever the command line names on top, if that is harmless."""
     stored = OmegaConf.create(folder.read_settings())
     asked = OmegaConf.create(_settings(config, hydra))
-    sections = {*stored, *asked}  # other overrides, such as out or experiment, are no settings
-    for key in overridden_keys(hydra):
+    sections = {str(name) for name in (*stored, *asked)}  # out, for one, is no setting
+    named = overridden_keys(hydra)
+    for key in sections if "experiment" in named else named:  # an experiment names them all
         if key.partition(".")[0] in sections:
             OmegaConf.update(stored, key, OmegaConf.select(asked, key), merge=False)
     settings: Any = OmegaConf.to_container(stored)

@@ -23,7 +23,8 @@ def cost_to_target(rows: Rows, score: str, target: float | None) -> dict[str, An
     """Up to the first validation at or above `target`; at or below it, if `score` is a loss."""
     if target is None:
         return None
-    sign = -1 if "loss" in score else 1
+    kind = score.removeprefix("val/").partition("/")[0]  # a class's name may follow
+    sign = -1 if "loss" in kind else 1
     for at, row in sorted(rows.items()):
         if score in row and sign * (row[score] - target) >= -_rounding(target):
             spent = totals(rows, until=at)
