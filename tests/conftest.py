@@ -25,6 +25,15 @@ def _isolate(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
+@pytest.fixture
+def one_thread():
+    """For runs that must round alike: the order of a sum follows the threads and the workers."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 @dataclass
 class Outcome:
     code: int

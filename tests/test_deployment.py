@@ -346,6 +346,7 @@ def test_a_run_that_was_cut_off_in_its_first_round_goes_on_with_what_it_reserved
     assert reservation["made"] == releases["count"] == 2
 
 
+@pytest.mark.usefixtures("one_thread")  # Muon and top-k magnify a last bit
 def test_momentum_and_compression_carry_over_as_in_the_simulation():
     recipe = ("privacy=none", "compression=topk", "algorithm=fedprox", "optimization.name=muon")
     serve(link(mechanisms=["none"]), *recipe)

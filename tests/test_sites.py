@@ -174,6 +174,7 @@ def world(tmp_path_factory):
                 process.kill()
 
 
+@pytest.mark.usefixtures("one_thread")  # as each site has
 def test_without_noise_three_sites_train_what_the_simulation_does(world, cli, summary):
     recipe = ("privacy=none", "federation.rounds=2")
     server = world.fediod(*SERVER, *recipe, "out=real")
