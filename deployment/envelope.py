@@ -4,6 +4,7 @@ import io
 import secrets
 import zipfile
 from collections.abc import Callable
+from functools import cache
 from hashlib import sha256
 from importlib.metadata import version
 
@@ -26,6 +27,7 @@ clientapp = "fediod.deployment.supernode:SuperNode"
 """
 
 
+@cache
 def bundle() -> Fab:
     """It names fediod's version and holds no code. Every machine builds the same bytes."""
     entry = zipfile.ZipInfo("pyproject.toml")
