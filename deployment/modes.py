@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fediod.federation.algorithms import Scaffold
 from fediod.federation.options import Federation
 
-_REFUSED: tuple[tuple[Callable[[Federation], object], str, str, str], ...] = (
+REFUSED: tuple[tuple[Callable[[Federation], object], str, str, str], ...] = (
     (
         lambda f: f.privacy.is_distributed,
         "distributed trust",
@@ -64,11 +64,6 @@ _REFUSED: tuple[tuple[Callable[[Federation], object], str, str, str], ...] = (
 
 
 def check_deployable(federation: Federation) -> None:
-    for applies, mode, reason, remedy in _REFUSED:
+    for applies, mode, reason, remedy in REFUSED:
         if applies(federation):
             raise ValueError(f"Real sites can't have {mode}. {reason}. {remedy}.")
-
-
-def markdown_table() -> str:
-    lines = [("Refused", "Because", "Instead"), ("---",) * 3, *(row[1:] for row in _REFUSED)]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)

@@ -126,9 +126,3 @@ def check_compatible(federation: "Federation") -> None:
         for other in others:
             if _FEATURES[one](federation) and _FEATURES[other](federation):
                 raise ValueError(f"A run can't have both {one} and {other}. {reason}. {remedy}.")
-
-
-def markdown_table() -> str:
-    rows = [(c.one, "; ".join(c.others), c.reason, c.remedy) for c in CONFLICTS]
-    lines = [("With", "These are refused", "Because", "Instead"), ("---",) * 4, *rows]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)

@@ -7,8 +7,8 @@ import pytest
 
 import fediod
 from fediod import FederatedStrategy, Privacy
-from fediod.federation.compatibility import CONFLICTS, markdown_table
-from toys import REPOSITORY, TINY_SCENES, Net, blobs, fit, weights
+from fediod.federation.compatibility import CONFLICTS
+from toys import REPOSITORY, TINY_SCENES, Net, blobs, fit, markdown_table, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:The noise will drown")
 CHOICES = {
@@ -74,7 +74,9 @@ def test_each_is_refused_with_a_reason_or_accepted_and_every_accepted_pair_train
 
 
 def test_the_docs_print_the_same_rules():
-    assert markdown_table() in (REPOSITORY / "docs" / "federation.md").read_text()
+    rows = [(c.one, "; ".join(c.others), c.reason, c.remedy) for c in CONFLICTS]
+    table = markdown_table(("With", "These are refused", "Because", "Instead"), rows)
+    assert table in (REPOSITORY / "docs" / "federation.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ from fediod.runs.folder import RunFolder
 from fediod.runs.job import Job
 from fediod.wiring import SILENT
 from labelled import fill
-from toys import REPOSITORY
+from toys import REPOSITORY, markdown_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:The noise will drown")
 
@@ -401,7 +401,8 @@ def test_the_server_names_the_sites_that_never_came():
 
 
 def test_the_manual_lists_what_is_refused():
-    assert modes.markdown_table() in (REPOSITORY / "docs/deployment.md").read_text()
+    table = markdown_table(("Refused", "Because", "Instead"), [row[1:] for row in modes.REFUSED])
+    assert table in (REPOSITORY / "docs/deployment.md").read_text()
 
 
 def test_keys_are_private_and_never_overwritten(cli):

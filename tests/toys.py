@@ -141,3 +141,8 @@ def offline(*command):
     if not shutil.which("unshare") or subprocess.run([*prefix, "true"]).returncode:
         pytest.skip("needs Linux's network namespaces and `ip`")
     return [*prefix, *map(str, command)]
+
+
+def markdown_table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
