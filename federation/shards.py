@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,17 +11,6 @@ from torch.utils.data import Dataset
 from fediod.federation.plan import Stream, public_rng
 
 Partition = Callable[[Dataset, int, np.random.Generator], Sequence[NDArray]]
-
-
-class Holdings(Protocol):
-    @property
-    def sizes(self) -> tuple[int, ...]: ...
-
-    @property
-    def digest(self) -> str: ...
-
-    def __getitem__(self, client: int) -> NDArray:
-        """The indices of a client's records, in the data set of the process that runs it."""
 
 
 @dataclass(frozen=True)
@@ -62,3 +50,7 @@ class Shards:
 
     def __getitem__(self, client: int) -> NDArray:
         return self._indices[self._bounds[client] : self._bounds[client + 1]]
+
+
+# Either gives a client's indices in the data set of the process that runs it.
+Holdings = Shards | Separate
