@@ -66,6 +66,15 @@ class Workbench:
             optimizer.correction = Controlled(weights, offset)
         return optimizer
 
+    def descend(self, optimizer: LocalOptimizer, gradient: Tensor, broadcast: Broadcast) -> None:
+        """Step the replica along a flat, noised gradient."""
+        # Steps keep the scale of the first clip, so that an adaptive one doesn't change the rate.
+        gradient = gradient * (self.plan.privacy.clip / broadcast.level.clip)
+        weights = self.layout.tensors(self.replica.module)
+        for name, piece in self.layout.split(gradient).items():
+            weights[name].grad = piece.to(weights[name])
+        optimizer.step()
+
     def finish(
         self, replica: Replica, client: Client, broadcast: Broadcast, optimizer: LocalOptimizer
     ) -> Tensor:

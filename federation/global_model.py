@@ -5,9 +5,30 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from fediod.federation.client import Client, Workbench
 from fediod.federation.layout import Layout, add_change
 from fediod.federation.messages import Broadcast
-from fediod.federation.per_record import GradientStep
+from fediod.federation.plan import Stream, public_rng
+from fediod.federation.seeding import isolated_globals, seed_globals
+
+
+@dataclass(frozen=True)
+class GradientStep:
+    """The module's own optimiser, at the server, for clients that send gradients."""
+
+    bench: Workbench
+    owner: Client  # of the optimiser's state
+
+    def __call__(self, gradient: Tensor, broadcast: Broadcast) -> Tensor:
+        """The change of the weights."""
+        bench = self.bench
+        with isolated_globals():
+            rng = public_rng(bench.plan.seed, Stream.SERVER, broadcast.round_index)
+            seed_globals(int(rng.integers(2**32)))
+            optimizer = bench.begin(bench.replica, self.owner, broadcast)
+            bench.descend(optimizer, gradient, broadcast)
+        self.owner.optimizer_state = optimizer.state_dict()
+        return bench.update(bench.replica, broadcast)
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,7 @@ from torch.utils.data import Dataset
 
 from fediod.federation.batch_norm import fix_statistics
 from fediod.federation.client import Client, ClientHalf, Upload, Workbench
-from fediod.federation.local_optimizer import LocalOptimizer
 from fediod.federation.messages import Broadcast
-from fediod.federation.plan import Stream, public_rng
 from fediod.federation.record_gradients import Guarded, choose_gradients
 from fediod.federation.replica import DATA_HOOKS
 from fediod.federation.seeding import isolated_globals, seed_globals
@@ -69,35 +67,6 @@ class PerRecord(ClientHalf):
             mean = self._noised_sum(client, broadcast, random) / expected_count
             votes.append(mean[size:].clone())
             seed_globals(int(random.integers(1, 32)))  # forget which record was seeded last
-            _descend(bench, optimizer, mean[:size], broadcast)
+            bench.descend(optimizer, mean[:size], broadcast)
         update = bench.finish(bench.replica, client, broadcast, optimizer)
         return torch.cat([update, torch.stack(votes).mean(0)])
-
-
-class GradientStep:
-    """The module's own optimiser, at the server, for clients that send gradients."""
-
-    def __init__(self, bench: Workbench, owner: Client) -> None:
-        self._bench, self._owner = bench, owner
-
-    def __call__(self, gradient: Tensor, broadcast: Broadcast) -> Tensor:
-        """The change of the weights."""
-        bench = self._bench
-        with isolated_globals():
-            rng = public_rng(bench.plan.seed, Stream.SERVER, broadcast.round_index)
-            seed_globals(int(rng.integers(2**32)))
-            optimizer = bench.begin(bench.replica, self._owner, broadcast)
-            _descend(bench, optimizer, gradient, broadcast)
-        self._owner.optimizer_state = optimizer.state_dict()
-        return bench.update(bench.replica, broadcast)
-
-
-def _descend(
-    bench: Workbench, optimizer: LocalOptimizer, gradient: Tensor, broadcast: Broadcast
-) -> None:
-    # Steps keep the scale of the first clip, so that an adaptive one doesn't change the rate.
-    gradient = gradient * (bench.plan.privacy.clip / broadcast.level.clip)
-    weights = bench.layout.tensors(bench.replica.module)
-    for name, piece in bench.layout.split(gradient).items():
-        weights[name].grad = piece.to(weights[name])
-    optimizer.step()

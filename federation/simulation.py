@@ -15,8 +15,7 @@ from fediod.federation.adaptation import first_level
 from fediod.federation.algorithms import Scaffold
 from fediod.federation.briefing import drowning_warning, guarantee_sentence
 from fediod.federation.client import Client
-from fediod.federation.global_model import GlobalModel
-from fediod.federation.per_record import GradientStep
+from fediod.federation.global_model import GlobalModel, GradientStep
 from fediod.federation.server import Server, ServerState
 from fediod.federation.server_module import sealed
 from fediod.federation.sites import Sites
