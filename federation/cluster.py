@@ -9,8 +9,9 @@ from lightning import LightningModule
 from lightning.pytorch.plugins.environments import ClusterEnvironment
 
 from fediod.federation.sites import Sites
-from fediod.federation.workers.jobs import Handler
-from fediod.federation.workers.pool import Here, Pool, serve
+from fediod.federation.workers.cores import core_workers
+from fediod.federation.workers.jobs import Handler, Runner
+from fediod.federation.workers.pool import Here, OnDevice, Pool, serve
 from fediod.federation.workers.ranks import Rank, connect
 from fediod.federation.workers.wire import pack, unpack
 from fediod.privacy.provenance import record_spend, recorded_spend
@@ -28,7 +29,7 @@ class Cluster:
 
     def open(self, sites: Sites, module: LightningModule) -> Handler:
         """At rank 0: start this rank's workers, and meet the other ranks."""
-        self._pool = sites.pool(self.devices, self._size)  # forks must hold no rank's connection
+        self._pool = self._own_pool(sites)  # forks must hold no rank's connection
         self._ranks = self._greet(sites, module)
         return Pool([Here(self._pool), *self._ranks], sites.plan.work)
 
@@ -45,7 +46,7 @@ class Cluster:
                 "charged once. Seed any random split, and give every rank the same files."
             )
         module.load_state_dict(weights)
-        with closing(sites.pool(self.devices, self._size)) as pool:
+        with closing(self._own_pool(sites)) as pool:
             serve(channel, pool)
         weights, spent = unpack(channel.recv_bytes())
         module.load_state_dict(weights)
@@ -61,6 +62,19 @@ class Cluster:
         for rank in self._ranks or self._greet(sites, module):
             rank.dismiss(pack((module.state_dict(), recorded_spend(module))))
         self._ranks = []
+
+    def _own_pool(self, sites: Sites) -> Pool:
+        """This rank's workers: one for each GPU, or else for each core."""
+
+        def runner(device: torch.device) -> Runner:
+            return Runner(sites.client_half(device), sites.intake)
+
+        devices, plan = self.devices, sites.plan
+        if len(devices) > 1 and devices[0].type != "cpu":
+            return Pool([OnDevice(runner(device), device) for device in devices], plan.work)
+        asked = sites.federation.workers or (len(devices) if len(devices) > 1 else None)
+        clients = -(-plan.cohort_size // self._size)
+        return Pool(core_workers(runner(devices[0]), asked, clients), plan.work)
 
     def _greet(self, sites: Sites, module: LightningModule) -> list[Rank]:
         """Each rank gets what it must agree with, and the weights that rounds don't carry."""

@@ -1,6 +1,5 @@
 """The clients of one fit. The server, every rank and every real site build them alike."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Self
@@ -25,9 +24,6 @@ from fediod.federation.replica import ClientTrainer, Replica
 from fediod.federation.seeding import isolated_globals
 from fediod.federation.server_module import restore_module
 from fediod.federation.shards import Holdings, Shards
-from fediod.federation.workers.cores import core_workers
-from fediod.federation.workers.jobs import Runner
-from fediod.federation.workers.pool import OnDevice, Pool
 from fediod.privacy.encryption import GRID
 from fediod.privacy.mechanism import Mechanism
 from fediod.privacy.noised_sum import NoisedSum
@@ -115,17 +111,6 @@ class Sites:
             records = [self._records.fetch(index, [0]) for index in spread[:, None]]
         tensors = (leaf for leaf in tree_leaves(records) if isinstance(leaf, torch.Tensor))
         return torch.stack([tensor.double().mean() for tensor in tensors])
-
-    def pool(self, devices: Sequence[torch.device], ranks: int) -> Pool:
-        """This rank's workers: one for each GPU, or else for each core."""
-        if len(devices) > 1 and devices[0].type != "cpu":
-            return Pool([OnDevice(self.runner(d), d) for d in devices], self.plan.work)
-        asked = self.federation.workers or (len(devices) if len(devices) > 1 else None)
-        clients = -(-self.plan.cohort_size // ranks)
-        return Pool(core_workers(self.runner(devices[0]), asked, clients), self.plan.work)
-
-    def runner(self, device: torch.device) -> Runner:
-        return Runner(self.client_half(device), self.intake)
 
     def client_half(self, device: torch.device, *, guarded: bool = False) -> ClientHalf:
         bench = self.workbench(device)

@@ -23,7 +23,7 @@ from torch.utils.data import DataLoader, Dataset
 from fediod import FederatedStrategy, Privacy, Shares
 from fediod.federation import cluster
 from fediod.federation.client import Client
-from fediod.federation.sites import Sites
+from fediod.federation.workers.jobs import Runner
 from fediod.federation.workers.pool import OnDevice, Pool
 from fediod.federation.workers.wire import pack, unpack
 from toys import EXAMPLES, QUIET, SPIRALS, Net, Probe, blobs, fit, weights
@@ -86,9 +86,12 @@ def test_the_number_of_workers_changes_only_rounding(options):
 @pytest.mark.parametrize("options", SETTINGS)
 def test_device_threads_give_the_same_result(options, monkeypatch):
     alone, cpu = trained(dropout=0, workers=1, **options), torch.device("cpu")
-    monkeypatch.setattr(
-        Sites, "pool", lambda s, *_: Pool([OnDevice(s.runner(cpu), cpu) for _ in "ab"], s.plan.work)
-    )
+
+    def two_threads(_, sites):
+        runners = (Runner(sites.client_half(cpu), sites.intake) for _ in range(2))
+        return Pool([OnDevice(runner, cpu) for runner in runners], sites.plan.work)
+
+    monkeypatch.setattr(cluster.Cluster, "_own_pool", two_threads)
     torch.testing.assert_close(trained(dropout=0, **options), alone)
 
 
