@@ -16,6 +16,7 @@ from fediod.federation.algorithms import FedProx
 from fediod.federation.records import Records
 from fediod.federation.replica import ClientTrainer
 from fediod.federation.shards import Separate
+from fediod.federation.simulation import Simulation
 from fediod.federation.sites import Sites
 from fediod.federation.strategy import FederatedStrategy
 from fediod.federation.tally import Clients
@@ -36,23 +37,18 @@ class DeployedStrategy(FederatedStrategy):
         self._sizes = dict(zip(link.names, gather(link, wait), strict=True))
         return self._sizes
 
-    def process_dataloader(self, dataloader: object) -> object:
-        begins = self._simulation is None
-        rounds = super().process_dataloader(dataloader)
-        if begins and self._simulation is not None and self._sites is not None:
-            terms = self._terms(self._sites, self._simulation.level.multiplier)
-            intake, quorum = self._sites.intake, self.federation.quorum
-            state = self._module.state_dict
-            self._remote = RemoteClients(self._link, terms, state, intake, quorum, self._wait)
-            # A run that was cut off in its first round has a ledger, and no checkpoint.
-            ledger = self.federation.ledger_path
-            self._remote.offer(is_new=not (self._restored or (ledger and ledger.exists())))
-        return rounds
-
     def _make_sites(self, trainer: Trainer, records: Records) -> Sites:
         digest = hashlib.sha256(repr(self._sizes).encode()).hexdigest()[:16]
         shards = Separate(tuple(self._sizes.values()), digest)
         return Sites(self.federation, self._module, ClientTrainer.like(trainer), records, shards)
+
+    def _begin(self, sites: Sites, simulation: Simulation) -> None:
+        super()._begin(sites, simulation)
+        terms, state = self._terms(sites, simulation.level.multiplier), self._module.state_dict
+        quorum, ledger = self.federation.quorum, self.federation.ledger_path
+        self._remote = RemoteClients(self._link, terms, state, sites.intake, quorum, self._wait)
+        # A run that was cut off in its first round has a ledger, and no checkpoint.
+        self._remote.offer(is_new=not (self._restored or (ledger and ledger.exists())))
 
     def _connect(self, states: ClientStates) -> Clients:
         return self._remote

@@ -1,6 +1,7 @@
 """One fit at the server's rank: its ledger, its rounds, and the state that resumes it."""
 
 import uuid
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import asdict
@@ -82,14 +83,14 @@ class Simulation:
     def level(self) -> NoiseLevel:
         return self._state.level
 
-    def sentence(self) -> str:
-        rounds, assumed = self._plan.rounds, self._start_is_assumed_public
-        return guarantee_sentence(self._federation, self.spend, rounds, assumed)
-
-    def warning(self) -> str | None:
-        if self._ledger is None or self._sites.release is None:
-            return None
-        return drowning_warning(self._sites.release, self._ledger.budget, self._plan)
+    def brief(self) -> None:
+        """Tell the user what the fit guarantees, and warn if it can't learn."""
+        plan, release, assumed = self._plan, self._sites.release, self._start_is_assumed_public
+        print(guarantee_sentence(self._federation, self.spend, plan.rounds, assumed))
+        if self._ledger is None or release is None:
+            return
+        if warning := drowning_warning(release, self._ledger.budget, plan):
+            warnings.warn(warning, stacklevel=1)
 
     def run_round(self, index: int) -> dict[str, float] | None:
         """The round's metrics, or None if the budget allows no more."""

@@ -1,7 +1,6 @@
 """The Lightning Strategy: it maps the Trainer's epochs to rounds, and wires up the two halves."""
 
 import time
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -172,9 +171,7 @@ class FederatedStrategy(SingleDeviceStrategy):
         self._sites = self._make_sites(trainer, Records.from_loader(dataloader))
         if self._cluster.is_server:
             self._simulation = Simulation(self._sites, self._connect, trainer, self._restored)
-            print(self._simulation.sentence())
-            if warning := self._simulation.warning():
-                warnings.warn(warning, stacklevel=1)
+            self._begin(self._sites, self._simulation)
         return [Round()]
 
     def batch_to_device(self, batch: Any, *args: Any, **kwargs: Any) -> Any:
@@ -230,6 +227,10 @@ class FederatedStrategy(SingleDeviceStrategy):
 
     def _make_sites(self, trainer: Trainer, records: Records) -> Sites:
         return Sites.simulated(self.federation, trainer, records)
+
+    def _begin(self, sites: Sites, simulation: Simulation) -> None:
+        """At rank 0, before the first round."""
+        simulation.brief()
 
     def _connect(self, states: ClientStates) -> Clients:
         assert self._cluster is not None
