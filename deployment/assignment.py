@@ -11,13 +11,13 @@ from fediod.deployment.allowed import COMPRESSIONS, SCHEDULES, Allowed, choose, 
 from fediod.deployment.modes import check_deployable
 from fediod.deployment.photos import Photos
 from fediod.federation.algorithms import FedAvg, FedProx
+from fediod.federation.blueprint import Blueprint
 from fediod.federation.client import Client
 from fediod.federation.messages import Broadcast, Reply
 from fediod.federation.options import Federation
 from fediod.federation.records import Records
 from fediod.federation.replica import ClientTrainer
 from fediod.federation.shards import Separate
-from fediod.federation.sites import Sites
 from fediod.federation.strategy import FederatedStrategy
 from fediod.lightning_modules.detector.module import Detector
 from fediod.lightning_modules.optimization import Optimization
@@ -58,16 +58,16 @@ class Assignment:
             gradient_clip_algorithm="value" if terms.clips_by_value else "norm",
         )
         shards = Separate(terms.sizes)
-        sites = Sites(_federation(terms), module, client_trainer, records, shards)
-        plan = self.plan = sites.plan
+        blueprint = Blueprint(_federation(terms), module, client_trainer, records, shards)
+        plan = self.plan = blueprint.plan
         self._steps = plan.steps(terms.client)
         allowed.check_sizes(
             image_size=terms.image_size,
             batch_size=plan.work(terms.client) / self._steps,
             local_steps=self._steps,
         )
-        self.terms, self._exchanged = terms, sites.layout.tensors(module)
-        self._half = sites.client_half(trainer.strategy.root_device, guarded=True)
+        self.terms, self._exchanged = terms, blueprint.layout.tensors(module)
+        self._half = blueprint.client_half(trainer.strategy.root_device, guarded=True)
         self._client, self._earlier = Client(terms.client), Client(terms.client)
         random = SecureRandom()
         self._turns = [at for at in range(plan.rounds) if terms.client in plan.cohort(at, random)]

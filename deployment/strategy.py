@@ -13,11 +13,11 @@ from fediod.deployment import wire
 from fediod.deployment.modes import check_deployable
 from fediod.deployment.remote import Link, RemoteClients, gather
 from fediod.federation.algorithms import FedProx
+from fediod.federation.blueprint import Blueprint
+from fediod.federation.coordinator import Coordinator
 from fediod.federation.records import Records
 from fediod.federation.replica import ClientTrainer
 from fediod.federation.shards import Separate
-from fediod.federation.simulation import Simulation
-from fediod.federation.sites import Sites
 from fediod.federation.strategy import FederatedStrategy
 from fediod.federation.tally import Clients
 from fediod.federation.workers.jobs import ClientStates
@@ -37,28 +37,28 @@ class DeployedStrategy(FederatedStrategy):
         self._sizes = dict(zip(link.names, gather(link, wait), strict=True))
         return self._sizes
 
-    def _make_sites(self, trainer: Trainer, records: Records) -> Sites:
+    def _make_blueprint(self, trainer: Trainer, records: Records) -> Blueprint:
         digest = hashlib.sha256(repr(self._sizes).encode()).hexdigest()[:16]
-        shards = Separate(tuple(self._sizes.values()), digest)
-        return Sites(self.federation, self._module, ClientTrainer.like(trainer), records, shards)
+        shards, like = Separate(tuple(self._sizes.values()), digest), ClientTrainer.like(trainer)
+        return Blueprint(self.federation, self._module, like, records, shards)
 
-    def _begin(self, sites: Sites, simulation: Simulation) -> None:
-        super()._begin(sites, simulation)
-        terms, state = self._terms(sites, simulation.level.multiplier), self._module.state_dict
+    def _begin(self, blueprint: Blueprint, coordinator: Coordinator) -> None:
+        super()._begin(blueprint, coordinator)
+        terms, state = self._terms(blueprint, coordinator.level.multiplier), self._module.state_dict
         quorum, ledger = self.federation.quorum, self.federation.ledger_path
-        self._remote = RemoteClients(self._link, terms, state, sites.intake, quorum, self._wait)
+        self._remote = RemoteClients(self._link, terms, state, blueprint.intake, quorum, self._wait)
         # A run that was cut off in its first round has a ledger, and no checkpoint.
         self._remote.offer(is_new=not (self._restored or (ledger and ledger.exists())))
 
     def _connect(self, states: ClientStates) -> Clients:
         return self._remote
 
-    def _terms(self, sites: Sites, multiplier: float) -> wire.Terms:
+    def _terms(self, blueprint: Blueprint, multiplier: float) -> wire.Terms:
         module, trainer = self._module, self._module.trainer
         data = getattr(trainer, "datamodule", None)
         assert isinstance(module, Detector)
         assert isinstance(data, DetectionDataModule)
-        federation, plan, privacy = self.federation, sites.plan, sites.plan.privacy
+        federation, plan, privacy = self.federation, blueprint.plan, blueprint.plan.privacy
         algorithm = federation.algorithm
         try:
             return wire.Terms(
@@ -82,7 +82,7 @@ class DeployedStrategy(FederatedStrategy):
                 compression=_part(federation.compression),
                 class_names=tuple(module.class_names),
                 model={k: v for k, v in module.hparams.items() if k != "class_names"},
-                trainable=tuple(sites.layout.parameter_names),
+                trainable=tuple(blueprint.layout.parameter_names),
                 optimization=asdict(module.optimization),
                 gradient_clip=trainer.gradient_clip_val,
                 clips_by_value=trainer.gradient_clip_algorithm == "value",

@@ -15,9 +15,11 @@ from tqdm import tqdm
 from fediod.federation.aggregators import Aggregator
 from fediod.federation.algorithms import FedAvg
 from fediod.federation.attacks import Attack, WithFaults
+from fediod.federation.blueprint import Blueprint
 from fediod.federation.checkpoint_io import AtomicCheckpointIO, checkpoint_spend
 from fediod.federation.cluster import Cluster
 from fediod.federation.compression import Compression
+from fediod.federation.coordinator import Coordinator
 from fediod.federation.messages import Reply
 from fediod.federation.network import Network
 from fediod.federation.options import Federation
@@ -30,8 +32,6 @@ from fediod.federation.server_module import (
     restore_module,
 )
 from fediod.federation.shards import Partition
-from fediod.federation.simulation import Simulation
-from fediod.federation.sites import Sites
 from fediod.federation.tally import Clients
 from fediod.federation.workers.jobs import ClientStates, SimulatedClients
 from fediod.privacy.guarantee import Guarantee
@@ -118,8 +118,8 @@ class FederatedStrategy(SingleDeviceStrategy):
         self.parallel_devices: list[torch.device] = []
         self.round_seconds: list[float] = []
         self._cluster: Cluster | None = None
-        self._sites: Sites | None = None
-        self._simulation: Simulation | None = None  # at rank 0
+        self._blueprint: Blueprint | None = None
+        self._coordinator: Coordinator | None = None  # at rank 0
         self._restored: Mapping[str, Any] | None = None
         self._is_global_model = False
 
@@ -152,7 +152,7 @@ class FederatedStrategy(SingleDeviceStrategy):
             make_global_model(self._module)
             self._is_global_model = True
             trainer.log_every_n_steps = 1  # type: ignore[attr-defined]
-            self._sites = self._simulation = None
+            self._blueprint = self._coordinator = None
 
     def setup_optimizers(self, trainer: Trainer) -> None:
         weights = [weight for weight in self._module.parameters() if weight.requires_grad]
@@ -165,13 +165,13 @@ class FederatedStrategy(SingleDeviceStrategy):
         trainer = self._module.trainer
         if trainer.state.fn != TrainerFn.FITTING or trainer.validating or trainer.sanity_checking:
             return dataloader
-        if self._sites is not None:
+        if self._blueprint is not None:
             raise ValueError("Federated training takes one training loader, and never reloads it.")
         assert self._cluster is not None
-        self._sites = self._make_sites(trainer, Records.from_loader(dataloader))
+        self._blueprint = self._make_blueprint(trainer, Records.from_loader(dataloader))
         if self._cluster.is_server:
-            self._simulation = Simulation(self._sites, self._connect, trainer, self._restored)
-            self._begin(self._sites, self._simulation)
+            self._coordinator = Coordinator(self._blueprint, self._connect, trainer, self._restored)
+            self._begin(self._blueprint, self._coordinator)
         return [Round()]
 
     def batch_to_device(self, batch: Any, *args: Any, **kwargs: Any) -> Any:
@@ -181,28 +181,28 @@ class FederatedStrategy(SingleDeviceStrategy):
 
     def training_step(self, *args: Any, **kwargs: Any) -> None:
         assert self._cluster is not None
-        assert self._sites is not None
-        if self._simulation is None:
-            self._cluster.serve(self._sites, self._module)
+        assert self._blueprint is not None
+        if self._coordinator is None:
+            self._cluster.serve(self._blueprint, self._module)
             self._module.trainer.should_stop = True
             return
         trainer, started = self._module.trainer, time.perf_counter()
         index = trainer.global_step
-        metrics = self._simulation.run_round(index)
+        metrics = self._coordinator.run_round(index)
         if metrics is None:
             tqdm.write(f"Stopped after round {index}: another would overspend the privacy budget.")
             trainer.should_stop = True
             return
         self.round_seconds.append(time.perf_counter() - started)
-        if not self._sites.plan.has_secret_cohorts:  # a round's length tells who took part
+        if not self._blueprint.plan.has_secret_cohorts:  # a round's length tells who took part
             metrics["seconds"] = self.round_seconds[-1]
         self._module.log_dict(metrics | {"round": float(index + 1)}, batch_size=1)
 
     def save_checkpoint(self, checkpoint: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         spent = self.guarantee
-        if self._simulation is not None:
-            checkpoint["federation"] = self._simulation.state_dict()
-            spent = self._simulation.spend
+        if self._coordinator is not None:
+            checkpoint["federation"] = self._coordinator.state_dict()
+            spent = self._coordinator.spend
         checkpoint["privacy_spent"] = spent and spent.to_dict()
         if self.federation.privacy.is_sound:  # a datamodule's arguments and state may be its data
             datamodule = getattr(self._module.trainer, "datamodule", None)
@@ -225,28 +225,29 @@ class FederatedStrategy(SingleDeviceStrategy):
         self._end_fit(finished=True)
         super().teardown()
 
-    def _make_sites(self, trainer: Trainer, records: Records) -> Sites:
-        return Sites.simulated(self.federation, trainer, records)
+    def _make_blueprint(self, trainer: Trainer, records: Records) -> Blueprint:
+        return Blueprint.simulated(self.federation, trainer, records)
 
-    def _begin(self, sites: Sites, simulation: Simulation) -> None:
+    def _begin(self, blueprint: Blueprint, coordinator: Coordinator) -> None:
         """At rank 0, before the first round."""
-        simulation.brief()
+        coordinator.brief()
 
     def _connect(self, states: ClientStates) -> Clients:
         assert self._cluster is not None
-        assert self._sites is not None
-        sites, attack = self._sites, self.federation.attack
-        handler = self._cluster.open(sites, self._module)
-        clients = SimulatedClients(handler, states, sites.plan, self.federation.network)
+        assert self._blueprint is not None
+        blueprint, attack = self._blueprint, self.federation.attack
+        handler = self._cluster.open(blueprint, self._module)
+        clients = SimulatedClients(handler, states, blueprint.plan, self.federation.network)
         if attack is None:
             return clients
-        return WithFaults(clients, attack, sites.faulty, sites.plan, sites.layout.parameter_count)
+        size = blueprint.layout.parameter_count
+        return WithFaults(clients, attack, blueprint.faulty, blueprint.plan, size)
 
     def _end_fit(self, finished: bool) -> None:
         if self._cluster is not None:
             self._cluster.close()
-            if finished and self._is_global_model and self._sites and self._cluster.is_server:
-                self._cluster.dismiss_ranks(self._sites, self._module)
+            if finished and self._is_global_model and self._blueprint and self._cluster.is_server:
+                self._cluster.dismiss_ranks(self._blueprint, self._module)
         if self._is_global_model:
             keep_step_count(self._module.trainer)
             restore_module(self._module)

@@ -10,7 +10,7 @@ from torch.utils.data import TensorDataset
 
 from fediod import SyntheticData
 from fediod.datamodules.partition import LabelShards
-from fediod.federation import sites
+from fediod.federation import blueprint
 from toys import SPIRALS
 
 
@@ -39,8 +39,10 @@ def test_unfit_shards_are_refused(labels, shards, cause):
 
 
 def test_inspect_draws_the_clients_that_a_run_has_and_a_run_does_not(cli, monkeypatch):
-    dealt, deal = [], sites.Shards
-    monkeypatch.setattr(sites, "Shards", lambda *a: dealt.append((a[0], deal(*a))) or dealt[-1][1])
+    dealt, deal = [], blueprint.Shards
+    monkeypatch.setattr(
+        blueprint, "Shards", lambda *a: dealt.append((a[0], deal(*a))) or dealt[-1][1]
+    )
     options = (*SPIRALS, "federation.partition=dirichlet", "seed=3", "privacy=none")
     assert cli("train", *options, "out=run").code == 0
     outcome = cli("inspect", *options, "out=seen")

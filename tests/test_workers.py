@@ -87,9 +87,9 @@ def test_the_number_of_workers_changes_only_rounding(options):
 def test_device_threads_give_the_same_result(options, monkeypatch):
     alone, cpu = trained(dropout=0, workers=1, **options), torch.device("cpu")
 
-    def two_threads(_, sites):
-        runners = (Runner(sites.client_half(cpu), sites.intake) for _ in range(2))
-        return Pool([OnDevice(runner, cpu) for runner in runners], sites.plan.work)
+    def two_threads(_, blueprint):
+        runners = (Runner(blueprint.client_half(cpu), blueprint.intake) for _ in range(2))
+        return Pool([OnDevice(runner, cpu) for runner in runners], blueprint.plan.work)
 
     monkeypatch.setattr(cluster.Cluster, "_own_pool", two_threads)
     torch.testing.assert_close(trained(dropout=0, **options), alone)

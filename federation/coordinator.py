@@ -14,12 +14,12 @@ from lightning import Trainer
 
 from fediod.federation.adaptation import first_level
 from fediod.federation.algorithms import Scaffold
+from fediod.federation.blueprint import Blueprint
 from fediod.federation.briefing import drowning_warning, guarantee_sentence
 from fediod.federation.client import Client
 from fediod.federation.global_model import GlobalModel, GradientStep
 from fediod.federation.server import Server, ServerState
 from fediod.federation.server_module import sealed
-from fediod.federation.sites import Sites
 from fediod.federation.tally import Clients
 from fediod.federation.workers.jobs import ClientStates
 from fediod.privacy.budget import Budget
@@ -33,7 +33,7 @@ from fediod.privacy.secure_random import SecureRandom
 FORMAT = 1
 
 
-class Simulation:
+class Coordinator:
     """`restored` is the `state_dict` of the fit that this one resumes.
 
     `connect` gives the clients, at the first round. It gets their states, which checkpoints keep.
@@ -41,14 +41,14 @@ class Simulation:
 
     def __init__(
         self,
-        sites: Sites,
+        blueprint: Blueprint,
         connect: Callable[[ClientStates], Clients],
         trainer: Trainer,
         restored: Mapping[str, Any] | None,
     ) -> None:
-        self._sites, self._connect, self._trainer = sites, connect, trainer
-        self._federation, self._plan = sites.federation, sites.plan
-        self._module, self._privacy = trainer.lightning_module, sites.plan.privacy
+        self._blueprint, self._connect, self._trainer = blueprint, connect, trainer
+        self._federation, self._plan = blueprint.federation, blueprint.plan
+        self._module, self._privacy = trainer.lightning_module, blueprint.plan.privacy
         self._inherited = recorded_spend(self._module)
         self._start_is_assumed_public = not has_record(self._module) and restored is None
         self._client_states: ClientStates = {}
@@ -58,7 +58,7 @@ class Simulation:
         if restored is not None:
             self._restore(restored)
             ledger_path = ledger_path or restored["ledger"]
-        sites.earlier_releases = len(self._inherited.releases) if self._inherited else 0
+        blueprint.earlier_releases = len(self._inherited.releases) if self._inherited else 0
         self._ledger = self._open_ledger(ledger_path, restored) if self._privacy.is_sound else None
         if restored is None:
             self._state = self._first_state()
@@ -85,7 +85,7 @@ class Simulation:
 
     def brief(self) -> None:
         """Tell the user what the fit guarantees, and warn if it can't learn."""
-        plan, release, assumed = self._plan, self._sites.release, self._start_is_assumed_public
+        plan, release, assumed = self._plan, self._blueprint.release, self._start_is_assumed_public
         print(guarantee_sentence(self._federation, self.spend, plan.rounds, assumed))
         if self._ledger is None or release is None:
             return
@@ -94,10 +94,10 @@ class Simulation:
 
     def run_round(self, index: int) -> dict[str, float] | None:
         """The round's metrics, or None if the budget allows no more."""
-        layout = self._sites.layout
+        layout = self._blueprint.layout
         layout.check_unchanged(self._module)
         logged = {name: float(value) for name, value in self._trainer.callback_metrics.items()}
-        random = SecureRandom(self._privacy.noise_seed, (self._sites.earlier_releases, index))
+        random = SecureRandom(self._privacy.noise_seed, (self._blueprint.earlier_releases, index))
         try:
             with sealed(self._module, layout) if self._ledger else nullcontext():
                 metrics = self._server.run_round(index, logged, random)
@@ -131,7 +131,7 @@ class Simulation:
         }
 
     def _first_state(self) -> ServerState:
-        layout, control = self._sites.layout, None
+        layout, control = self._blueprint.layout, None
         if isinstance(self._federation.algorithm, Scaffold):
             control = torch.zeros(layout.parameter_count, dtype=layout.dtype)
         return ServerState(first_level(self._privacy, self._ledger), control)
@@ -166,20 +166,20 @@ class Simulation:
     @cached_property
     def _server(self) -> Server:
         """Built at the first round, so that the replicas have what `on_train_start` did."""
-        sites, module = self._sites, self._module
+        blueprint, module = self._blueprint, self._module
         # Lightning's wrapper, whose steps are `global_step`.
         optimizer: Any = self._trainer.strategy._lightning_optimizers[0]
         step = None
         if self._plan.sends_gradients:
-            step = GradientStep(sites.workbench(module.device), self._stepper)
+            step = GradientStep(blueprint.workbench(module.device), self._stepper)
         return Server(
             federation=self._federation,
             plan=self._plan,
-            model=GlobalModel(module, optimizer, sites.layout, step),
+            model=GlobalModel(module, optimizer, blueprint.layout, step),
             clients=self._connect(self._client_states),
-            intake=sites.intake,
+            intake=blueprint.intake,
             state=self._state,
             ledger=self._ledger,
-            release=sites.release,
+            release=blueprint.release,
             key_holder=self._key_holder,
         )

@@ -1,4 +1,4 @@
-"""The clients of one fit. The server, every rank and every real site build them alike."""
+"""The parts of one fit that the server, every rank and every real site must build alike."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -30,8 +30,11 @@ from fediod.privacy.noised_sum import NoisedSum
 from fediod.privacy.schedules import AdaptiveClip
 
 
-class Sites:
-    """`public` are records on which to check that a module keeps its records apart."""
+class Blueprint:
+    """From options and data to the plan, the layout, the release, the intake and client halves.
+
+    `public` are records on which to check that a module keeps its records apart.
+    """
 
     def __init__(
         self,
@@ -69,7 +72,7 @@ class Sites:
 
     @classmethod
     def simulated(cls, federation: Federation, trainer: Trainer, records: Records) -> Self:
-        """Deal a Trainer's training data out to them."""
+        """Deal a Trainer's training data out to the clients."""
         if federation.privacy.is_sound:
             records.check_distinct()
         shards = Shards(records.dataset, federation.clients, federation.partition, federation.seed)
