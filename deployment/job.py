@@ -59,6 +59,7 @@ class ServerJob(Job):
         data = super()._build_data(config)
         if not isinstance(data, DetectionDataModule):
             raise ValueError(_ONLY_THE_DETECTOR)
+        # Lightning begins no fit without a training loader, and the server may have no record.
         nothing = DataLoader(Subset(TensorDataset(), []), data.batch_size)
         vars(data)["train_dataloader"] = lambda: nothing
         return data
