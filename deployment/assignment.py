@@ -69,6 +69,7 @@ class Assignment:
         self.terms, self._exchanged = terms, blueprint.layout.tensors(module)
         self._half = blueprint.client_half(trainer.strategy.root_device, guarded=True)
         self._client, self._earlier = Client(terms.client), Client(terms.client)
+        self._answered = -1  # the round of its last reply
         random = SecureRandom()
         self._turns = [at for at in range(plan.rounds) if terms.client in plan.cohort(at, random)]
 
@@ -86,9 +87,11 @@ class Assignment:
         _check_fit(weights, self._exchanged)
 
     def train(self, turn: wire.Turn, weights: wire.Tensors) -> Reply:
-        fate, client = turn.last_reply, self._client
-        client.settle(self._earlier, used=fate == "used", rejected=fate == "rejected")
-        self._earlier = replace(client)
+        client, last = self._client, self._answered
+        client.settle(
+            self._earlier, used=turn.last_used == last, rejected=turn.last_rejected == last
+        )
+        self._earlier, self._answered = replace(client), turn.round_index
         level = NoiseLevel(turn.clip, turn.multiplier)
         broadcast = Broadcast(turn.round_index, dict(weights), {}, level, None, None)
         (reply,) = self._half.respond([client], broadcast)

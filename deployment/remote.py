@@ -51,7 +51,9 @@ class RemoteClients:
     ) -> None:
         self._link, self._terms, self._state, self._intake = link, terms, state, intake
         self._quorum, self._wait = quorum, wait
-        self._fates: dict[int, wire.Fate] = {}  # of each site's last reply
+        self._round = 0
+        self._last_used: dict[int, int] = {}  # a round for each site
+        self._last_rejected: dict[int, int] = {}
 
     def offer(self, is_new: bool) -> None:
         """Every site must accept the run before any of them spends on it."""
@@ -63,7 +65,7 @@ class RemoteClients:
         online = _await(link, self._quorum, self._wait)
         asked = [site for site in cohort if site in online]
         heard = dict(zip(asked, _each(lambda s: self._turn(s, broadcast), asked), strict=True))
-        self._fates |= dict.fromkeys(asked, "unused")
+        self._round = broadcast.round_index
         if sum(isinstance(a, wire.Refusal) for a, _ in heard.values()) == len(link.names):
             _insist(link, heard, wire.Update)
         replies = []
@@ -79,8 +81,8 @@ class RemoteClients:
         return tally
 
     def acknowledge(self, used: Collection[int], rejected: Collection[int]) -> None:
-        self._fates |= dict.fromkeys(used, "used")
-        self._fates |= dict.fromkeys(rejected, "rejected")
+        self._last_used |= dict.fromkeys(used, self._round)
+        self._last_rejected |= dict.fromkeys(rejected, self._round)
 
     def _offer(self, site: int, is_new: bool) -> Heard:
         own = {"client": site, "local_steps": self._intake.plan.steps(site), "is_new": is_new}
@@ -93,7 +95,8 @@ class RemoteClients:
             round_index=broadcast.round_index,
             clip=broadcast.level.clip,
             multiplier=broadcast.level.multiplier,
-            last_reply=self._fates.get(site, "unused"),
+            last_used=self._last_used.get(site),
+            last_rejected=self._last_rejected.get(site),
         )
         heard = _ask(self._link, site, content := wire.pack(turn, broadcast.weights))
         if isinstance(heard[0], wire.NeedsTerms):

@@ -25,7 +25,6 @@ Whole = Annotated[int, Field(ge=-4096, le=4096)]
 Real = Annotated[float, Field(ge=-1e6, le=1e6)]
 Multiplier = Annotated[float, Field(gt=0, le=1e7)]
 Options = dict[Word, bool | Whole | Real | Word | None]
-Fate = Literal["used", "unused", "rejected"]
 MetricName = Annotated[str, Field(pattern=r"^(train/\w{1,40}|kl_divergence)$")]
 
 
@@ -84,7 +83,9 @@ class Turn(Header):
     round_index: int
     clip: Annotated[float, Field(ge=CLIP_RANGE[0], le=CLIP_RANGE[1])]
     multiplier: Multiplier
-    last_reply: Fate
+    # The latest rounds in which the server used, and rejected, a reply of this site's.
+    last_used: int | None
+    last_rejected: int | None
 
 
 class Size(Header):

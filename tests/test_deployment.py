@@ -25,6 +25,7 @@ from fediod.deployment.job import ServerJob
 from fediod.deployment.keys import Keys
 from fediod.deployment.photos import Photos
 from fediod.deployment.site import Site
+from fediod.federation.client import Client
 from fediod.privacy.accounting import Release
 from fediod.privacy.site_ledger import SiteLedger
 from fediod.runs.folder import RunFolder
@@ -144,7 +145,7 @@ def tell(site, header, tensors):
 
 
 def turn(site, terms, state, **changes):
-    header = {"kind": "turn", "round_index": 0, "last_reply": "used"}
+    header = {"kind": "turn", "round_index": 0, "last_used": None, "last_rejected": None}
     header |= {name: terms[name] for name in ("run", "clip", "multiplier")}
     return tell(site, header | changes, {name: state[name] for name in terms["trainable"]})
 
@@ -353,6 +354,25 @@ def test_momentum_and_compression_carry_over_as_in_the_simulation():
     Job(settings(*recipe), RunFolder(Path("simulated")), None).run()
     models = (load_file(f"{run}/model.safetensors") for run in ("run", "simulated"))
     torch.testing.assert_close(*models)
+
+
+@pytest.mark.filterwarnings("ignore:The site west gave no")
+def test_a_turn_that_never_arrives_leaves_the_reply_before_it_used(monkeypatch):
+    ask, settle, fates = Direct.ask, Client.settle, []
+
+    def lose_wests_second_turn(link, site, content):
+        request, _ = wire.unpack(content, wire.REQUESTS, link.most_bytes)
+        lost = site == 1 and getattr(request, "round_index", None) == 1
+        return None if lost else ask(link, site, content)
+
+    def note(client, earlier, *, used, rejected):
+        fates.append((client.index, used))
+        settle(client, earlier, used=used, rejected=rejected)
+
+    monkeypatch.setattr(Direct, "ask", lose_wests_second_turn)
+    monkeypatch.setattr(Client, "settle", note)
+    serve(link(mechanisms=["none"]), "privacy=none", "compression=topk", "federation.rounds=3")
+    assert [used for index, used in fates if index == 1] == [False, True]
 
 
 @pytest.mark.parametrize(
