@@ -12,6 +12,7 @@ import torch
 
 from fediod.datamodules.augmentation import Augmentation, Example
 from fediod.datamodules.detection import DetectionDataModule, load_example
+from fediod.datamodules.download import download
 from fediod.datamodules.images import read_image
 from fediod.rotated_boxes.convert import from_corners
 
@@ -96,7 +97,7 @@ def _download() -> Path:
     cache = Path(pooch.os_cache("fediod"))
     unzip = pooch.Unzip(extract_dir="cplid")
     try:
-        pooch.retrieve(ARCHIVE_URL, None, "cplid.zip", cache, unzip, progressbar=True)
+        download(ARCHIVE_URL, None, cache / "cplid.zip", unzip)
     except BadZipFile as error:
         (cache / "cplid.zip").unlink()
         raise ValueError(f"The download from {ARCHIVE_URL} is damaged ({error}).") from error

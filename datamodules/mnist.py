@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from fediod.datamodules.classification import ClassificationData
+from fediod.datamodules.download import download
 
 MIRROR = "https://ossci-datasets.s3.amazonaws.com/mnist/"
 CHECKSUMS = {
@@ -41,7 +42,7 @@ class MnistData(ClassificationData):
     def prepare_data(self) -> None:
         for name, checksum in CHECKSUMS.items():
             if self._download:
-                pooch.retrieve(MIRROR + name, checksum, name, self.root, progressbar=True)
+                download(MIRROR + name, checksum, self.root / name)
             elif not (self.root / name).is_file():
                 raise FileNotFoundError(f"{self.root} lacks MNIST's {name}. Check data.root.")
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fediod.datamodules.classification import ClassificationData
+from fediod.datamodules.download import download
 
 HUB = "https://huggingface.co/"
 FILES = {file: f"{file}-00000-of-00001.parquet" for file in ("train", "test")}
@@ -65,7 +66,7 @@ class ParquetData(ClassificationData):
     def _fetch(self, name: str) -> None:
         # The revision pins the content. Parquet's index comes last, so a cut file doesn't open.
         url = f"{HUB}datasets/{self.repository}/resolve/{self.revision}/{self.folder}/{name}"
-        path = Path(pooch.retrieve(url, self.checksum, name, self.root, progressbar=True))
+        download(url, self.checksum, path := self.root / name)
         try:
             pyarrow.parquet.read_metadata(path)
         except (pyarrow.ArrowException, OSError) as error:

@@ -125,6 +125,12 @@ def test_a_bad_cplid_download_is_not_kept(served, monkeypatch):
     assert not list(folder.parent.rglob("cplid.zip"))
 
 
+def test_a_failed_download_says_how_to_use_a_copy(served, monkeypatch):
+    monkeypatch.setattr(cplid, "ARCHIVE_URL", served[1] + "missing.zip")
+    with pytest.raises(OSError, match=r"set data\.root .* 404"):
+        CplidData().prepare_data()
+
+
 def test_mnist_downloads_and_checks_its_files(served, monkeypatch):
     folder, address = served
     checksums = {}
