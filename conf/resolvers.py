@@ -9,7 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 if TYPE_CHECKING:
     from fediod.privacy.settings import Privacy
 
-_MAX_FOLDER_NAME = 120
+_MAX_FOLDER_NAME = 160
 
 
 def register_resolvers() -> None:
@@ -66,7 +66,8 @@ def _fastest_precision() -> str:
 
 def _folder_name(overrides: str) -> str:
     """A job's overrides as one portable name, the same each time that the sweep is run."""
-    name = re.sub(r"[^\w.,=+-]", "_", overrides, flags=re.ASCII)[:_MAX_FOLDER_NAME]
+    name = re.sub(r"=[^,]*/(?=[^,/])", "=", overrides)  # a long path would crowd out what varies
+    name = re.sub(r"[^\w.,=+-]", "_", name, flags=re.ASCII)[:_MAX_FOLDER_NAME]
     if name != overrides:
         name += "-" + hashlib.sha256(overrides.encode()).hexdigest()[:8]
     return name or "defaults"

@@ -12,6 +12,7 @@ import pytest
 from lightning import LightningModule, Trainer
 from wandb.proto.wandb_internal_pb2 import Record
 
+from fediod.conf.resolvers import _folder_name
 from fediod.datamodules import synthetic
 from toys import EXAMPLES, FAIL_ONCE, REPOSITORY, SPIRALS, TINY_SCENES, offline
 
@@ -58,6 +59,12 @@ def test_failed_cells_are_named_and_a_second_pass_completes_the_sweep(cli, summa
     assert "federation.clients=3: already finished" in second.out
     assert [summary(cell)["rounds"] for cell in finished("sweep")] == [2, 3]  # one round was lost
     assert (done / "summary.json").stat().st_mtime_ns == written
+
+
+def test_a_cells_name_shortens_paths_and_stays_its_own():
+    names = [_folder_name(f"data.root=/{site}/{'long/' * 50}photos/,seed=1") for site in "ab"]
+    assert all(name.startswith("data.root=photos_,seed=1-") for name in names)
+    assert names[0] != names[1]
 
 
 def test_a_sweep_of_any_command_fails_if_its_jobs_do(cli):
