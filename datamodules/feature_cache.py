@@ -62,7 +62,9 @@ def _read(path: Path) -> Tensor | None:
 
 def _compute(images: Tensor, extractor: Extractor, device: torch.device) -> Tensor:
     features = torch.empty(len(images), extractor.count)
-    for start in tqdm(range(0, len(images), _BATCH), "Features", leave=False, delay=2):
+    for start in tqdm(
+        range(0, len(images), _BATCH), "Features", leave=False, delay=2, disable=None
+    ):
         rows = slice(start, start + _BATCH)
         features[rows] = extractor(images[rows].to(device) / 255)
     return features

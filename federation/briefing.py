@@ -35,8 +35,9 @@ def guarantee_sentence(
         )
     protected = "training record" if privacy.per_record else "client's whole data"
     multiplier = planned.releases[-1].noise_multiplier
+    span = "its one round" if rounds == 1 else f"all {rounds} rounds"
     sentence = (
-        f"Privacy: over all {rounds} rounds, each {protected} has differential privacy of epsilon "
+        f"Privacy: over {span}, each {protected} has differential privacy of epsilon "
         f"{planned.epsilon:.3g} at delta {planned.delta:g}, {_against(federation, planned)} "
         f"({privacy.method.name} noise, multiplier {'around ' * privacy.adapts_noise}"
         f"{multiplier:.3g})."
