@@ -112,6 +112,18 @@ def test_changed_settings_are_refused(cli, change):
     assert "has other settings" in outcome.err
 
 
+def test_naming_the_same_experiment_keeps_the_runs_free_settings(cli, monkeypatch):
+    def stop(make_job, settings, folder, **_):
+        roots.append(settings["data"]["root"])
+        folder.write_settings(settings)
+
+    roots = []
+    monkeypatch.setattr("fediod.commands.train.run_job", stop)
+    cli("train", "experiment=w1", "data.root=digits", "out=run")
+    cli("train", "experiment=w1", "resume=run")
+    assert roots == [str(Path("digits").resolve())] * 2
+
+
 @pytest.mark.usefixtures("interrupted")
 def test_a_run_in_progress_is_neither_restarted_nor_shared(cli):
     assert "resume=run" in cli("train", *SPIRALS, "out=run").err

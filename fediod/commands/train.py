@@ -96,11 +96,12 @@ def _check_epochs_apply(steps: int | None, asked: list[str]) -> None:
 
 def _resumed_settings(config: DictConfig, folder: RunFolder, hydra: HydraConf) -> dict[str, Any]:
     """The stored settings, with whatever the command line names on top, if that is harmless."""
-    stored = OmegaConf.create(folder.read_settings())
-    asked = OmegaConf.create(_settings(config, hydra))
-    sections = {str(name) for name in (*stored, *asked)}  # out, for one, is no setting
-    named = overridden_keys(hydra)
-    for key in sections if "experiment" in named else named:  # an experiment names them all
+    named, composed = overridden_keys(hydra), _settings(config, hydra)
+    if "experiment" in named:  # it stands for all the settings
+        folder.check_unchanged(composed)
+    stored, asked = OmegaConf.create(folder.read_settings()), OmegaConf.create(composed)
+    sections = {*stored, *asked}  # out, for one, is no setting
+    for key in named:
         if key.partition(".")[0] in sections:
             OmegaConf.update(stored, key, OmegaConf.select(asked, key), merge=False)
     settings: Any = OmegaConf.to_container(stored)
