@@ -36,6 +36,8 @@ def test_costs_add_up_to_the_first_round_at_the_target():
 def test_a_class_with_loss_in_its_name_is_no_loss():
     rows = {0: {"val/ap50/disc_loss": 0.1}, 1: {"val/ap50/disc_loss": 0.9}}
     assert cost_to_target(rows, "val/ap50/disc_loss", 0.5)["rounds"] == 1
+    rows = {0: {"valid/total/loss": 0.9}, 1: {"valid/total/loss": 0.1}}
+    assert cost_to_target(rows, "valid/total/loss", 0.5)["rounds"] == 1
 
 
 def test_a_run_and_its_report_give_costs_and_use(cli, summary):

@@ -8,6 +8,7 @@ from fediod.runs.files import Rows
 COSTS = ("seconds", "simulated_seconds", "upload_mb", "download_mb")
 MISHAPS = ("lost", "rejected", "skipped")
 USAGE = ("cpu_percent", "gpu_percent")
+_OF_A_CLASS = ("val/ap50/", "val/class_")  # scores that end in a name of the user's
 
 
 def totals(rows: Rows, until: float = math.inf) -> dict[str, Any]:
@@ -23,8 +24,7 @@ def cost_to_target(rows: Rows, score: str, target: float | None) -> dict[str, An
     """Up to the first validation at or above `target`; at or below it, if `score` is a loss."""
     if target is None:
         return None
-    kind = score.removeprefix("val/").partition("/")[0]  # a class's name may follow
-    sign = -1 if "loss" in kind else 1
+    sign = -1 if "loss" in score and not score.startswith(_OF_A_CLASS) else 1
     for at, row in sorted(rows.items()):
         if score in row and sign * (row[score] - target) >= -_rounding(target):
             spent = totals(rows, until=at)
