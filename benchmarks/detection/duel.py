@@ -22,7 +22,8 @@ _ROWS = {
     "45/map50": ("mAP@0.5, turned by 45 degrees", ".3f"),
     "90/map50": ("mAP@0.5, turned by 90 degrees", ".3f"),
     "milliseconds": ("Prediction, ms an image", ".1f"),
-    "batch_size": ("Its fastest batch size", "d"),
+    "streams": ("Streams of images", "d"),
+    "batch_size": ("Batch size", "d"),
 }
 
 
@@ -51,7 +52,9 @@ class Duel:
             columns = {_PEER: {"seconds": their_seconds} | _score(photos, their_run)}
             for dtype in ("float32", "bfloat16"):
                 _run_ours("predict", photos, our_run, dtype)
-                columns[f"fediod, {dtype}"] = {"seconds": our_seconds} | _score(photos, our_run)
+                columns[f"fediod, predicting in {dtype}"] = {"seconds": our_seconds} | _score(
+                    photos, our_run
+                )
         rows = [
             [name, *(format(figures[key], style) for figures in columns.values())]
             for key, (name, style) in _ROWS.items()

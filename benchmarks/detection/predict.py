@@ -30,7 +30,7 @@ def main() -> None:
         detect_in_photos(detector, sorted(images.iterdir()), MIN_SCORE, keep, batch_size=batch_size)
         return found
 
-    examine(predict, photos, run)
+    examine({torch.get_num_threads(): predict}, photos, run)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,9 @@
 import json
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 TURNS = (0, 45, 90)
@@ -37,23 +38,23 @@ class TestSet:
         return self.images.with_name("growth.txt")
 
 
-def examine(predict: Predict, photos: Path, run: Path) -> None:
-    """Write `found.json` in `run`. The boxes come from the same setting that is timed."""
+def examine(by_streams: Mapping[int, Predict], photos: Path, run: Path) -> None:
+    """Write `found.json` in `run`, from the fastest number of streams and batch size."""
     upright = TestSet(photos, 0).images
 
-    def milliseconds(batch_size: int) -> float:
+    def milliseconds(streams: int, batch_size: int) -> float:
         started = time.perf_counter()
-        images = len(predict(upright, 1, batch_size))
+        images = len(by_streams[streams](upright, 1, batch_size))
         return (time.perf_counter() - started) * 1000 / images
 
-    def warm_milliseconds(batch_size: int) -> float:
-        return min(milliseconds(batch_size), milliseconds(batch_size))
+    def warm_milliseconds(setting: tuple[int, int]) -> float:
+        return min(milliseconds(*setting), milliseconds(*setting))
 
-    batch_size = min(_BATCH_SIZES, key=warm_milliseconds)
-    median = statistics.median(milliseconds(batch_size) for _ in range(_TIMED_PASSES))
+    streams, batch_size = min(product(by_streams, _BATCH_SIZES), key=warm_milliseconds)
+    median = statistics.median(milliseconds(streams, batch_size) for _ in range(_TIMED_PASSES))
     found = {}
     for test_set in (TestSet(photos, degrees) for degrees in TURNS):
         growth = float(test_set.growth.read_text())
-        found[test_set.degrees] = predict(test_set.images, growth, batch_size)
-    answer = {"milliseconds": median, "batch_size": batch_size, "found": found}
+        found[test_set.degrees] = by_streams[streams](test_set.images, growth, batch_size)
+    answer = {"milliseconds": median, "streams": streams, "batch_size": batch_size, "found": found}
     (run / "found.json").write_text(json.dumps(answer))

@@ -5,10 +5,10 @@ defaults:
 
 weights: null
 data:
-  image_size: 448
+  image_size: 320
 federation:
-  rounds: 25
+  rounds: 45
 optimization:
   lr: 0.015
 trainer:
-  check_val_every_n_epoch: 25
+  check_val_every_n_epoch: 45
