@@ -13,6 +13,7 @@ from benchmarks.comparison import Comparison, Ratio
 from benchmarks.contenders import Fediod, Peer, Setting
 from benchmarks.detection.duel import Duel
 from benchmarks.environment import peers_python
+from benchmarks.large_photos import LargePhotos
 from benchmarks.process import run_isolated
 
 _LOADERS = {"mnist": "MnistData", "cifar10": "Cifar10Data", "cplid": "CplidData"}
@@ -143,6 +144,10 @@ def scale(bench: Bench) -> Iterator[Comparison]:
     yield Comparison("scale: clients, rounds and cohort", ratios)
 
 
+def photos(bench: Bench) -> Iterator[LargePhotos]:
+    yield LargePhotos(bench.scratch)
+
+
 def yolo(bench: Bench) -> Iterator[Duel]:
     rounds = [f"federation.rounds={bench.rounds}"] if bench.rounds else []
     ours = Fediod("fediod", ["experiment=cplid_scratch", bench.data_root("cplid"), *rounds])
@@ -151,8 +156,8 @@ def yolo(bench: Bench) -> Iterator[Duel]:
     yield Duel(ours, bench.peers_python, bench.rounds or 45, cplid, folder)
 
 
-_QUICK = (w1, w2, w3, sweep, detector, overhead, scale)
+_QUICK = (w1, w2, w3, sweep, detector, overhead, scale, photos)
 DEFAULT_WORKLOADS = [workload.__name__ for workload in _QUICK]
-WORKLOADS: dict[str, Callable[[Bench], Iterator[Comparison | Duel]]] = {
+WORKLOADS: dict[str, Callable[[Bench], Iterator[Comparison | Duel | LargePhotos]]] = {
     workload.__name__: workload for workload in (*_QUICK, yolo)
 }
