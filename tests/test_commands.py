@@ -54,7 +54,9 @@ def test_the_default_run_is_private_and_leaves_a_whole_folder(cli, summary):
 def test_only_the_chosen_weights_change(cli, privacy):
     cli("train", *TINY_SCENES, f"privacy={privacy}", "trainable=['head.objectness.*']", "out=run")
     before, after = (load_model(path).state_dict() for path in ("public", "run/model.safetensors"))
-    changed = {name for name in before if not before[name].equal(after[name])} - {"score_threshold"}
+    changed = {name for name in before if not before[name].equal(after[name])} - {
+        "score_thresholds"
+    }
     assert changed == {name for name in before if name.startswith("head.objectness.")}
 
 
@@ -63,7 +65,7 @@ def test_fresh_weights_may_differ_from_the_starting_model_and_the_rest_is_kept(c
     outcome = cli("train", *TINY_SCENES, *other, "trainable=[*.attention.*]", "out=run")
     assert outcome.code == 0, outcome.err
     before, after = (load_model(path).state_dict() for path in ("public", "run/model.safetensors"))
-    changed = {name for name in after if not before[name].equal(after[name])} - {"score_threshold"}
+    changed = {name for name in after if not before[name].equal(after[name])} - {"score_thresholds"}
     assert changed == {name for name in after if name.startswith("neck.attention.")}
 
 

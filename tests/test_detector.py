@@ -109,7 +109,7 @@ def test_the_shipped_model_is_public_and_finds_drawn_insulators():
     for detections, padded in zip(detector.detect(images), labels, strict=True):
         scores.add(detections, padded[padded[:, 0] >= 0])
     assert detector.privacy_spent is None
-    assert scores.compute(0.25)["ap50/insulator"] > 0.85
+    assert scores.compute([0.25, 0.25])["ap50/insulator"] > 0.85
 
 
 def rod(kind, y, angle=0.0, score=None):
@@ -128,17 +128,27 @@ def test_scores_of_a_worked_case():
     scores.add(torch.tensor(found), torch.tensor([rod(0, 0), rod(0, 50), rod(0, 100)]))
     scores.add(torch.zeros(0, 7), torch.tensor([rod(1, 0)]))
     scores.add(torch.zeros(0, 7), torch.zeros(0, 6))
-    result = scores.compute(threshold=0.75)
+    result = scores.compute([0.75] * 3)
     assert result["ap50/insulator"] == pytest.approx((1 + 2 / 3) / 3)
     assert result["map50"] == pytest.approx((1 + 2 / 3) / 6)
     assert result["class_precision/insulator"] == pytest.approx(1 / 2)
     assert result["recall"] == pytest.approx(1 / 6)
     assert "ap50/absent" not in result
-    assert scores.best_threshold() <= 0.6
+    assert scores.best_thresholds()[0] <= 0.6
+
+
+def test_a_class_with_low_scores_gets_a_threshold_of_its_own():
+    hits = [rod(0, 0, score=0.9), rod(1, 50, score=0.3)]
+    false = [rod(0, 200, score=0.5), rod(1, 200, score=0.1)]
+    scores = DetectionScores([*CLASSES, "absent"])
+    scores.add(torch.tensor(hits + false), torch.tensor([rod(0, 0), rod(1, 50)]))
+    thresholds = scores.best_thresholds()
+    assert thresholds == [0.7, 0.2, 0.25]
+    assert scores.compute(thresholds)["precision"] == scores.compute(thresholds)["recall"] == 1
 
 
 @pytest.mark.parametrize(("degrees", "ap"), [(5, 1), (9, 0)])
 def test_a_few_degrees_decide_a_match(degrees, ap):
     scores = DetectionScores(CLASSES)
     scores.add(torch.tensor([rod(0, 0, degrees, score=0.9)]), torch.tensor([rod(0, 0)]))
-    assert scores.compute(0.5)["map50"] == ap
+    assert scores.compute([0.5, 0.5])["map50"] == ap

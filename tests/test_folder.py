@@ -272,6 +272,7 @@ def test_matching_classes_keep_their_weights():
     own.load_state_dict(fit_class_outputs(public.state_dict(), public.class_names, own))
     images = torch.randint(256, (1, 3, 64, 64), dtype=torch.uint8)
     torch.testing.assert_close(own.eval()(images).classes[..., [2, 1]], public(images).classes)
+    assert own.score_thresholds[[2, 1]].equal(public.score_thresholds)
 
 
 def test_inspect_counts_lists_and_draws_even_with_faults(cli):

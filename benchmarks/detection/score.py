@@ -23,7 +23,8 @@ def main() -> None:
             )
             boxes = from_corners(corners.unflatten(1, (4, 2)))
             scores.add(torch.cat([classes, boxes, confidences], 1), labels)
-        figures |= {f"{degrees}/{key}": value for key, value in scores.compute(MIN_SCORE).items()}
+        computed = scores.compute([MIN_SCORE] * len(CplidData.class_names))
+        figures |= {f"{degrees}/{key}": value for key, value in computed.items()}
     (run / "figures.json").write_text(json.dumps(figures, indent=1))
 
 

@@ -48,9 +48,13 @@ def write_image(path: Path, pixels: NDArray) -> None:
 
 
 def write_prediction_sheet(path: Path, detector: Detector, images: Tensor) -> None:
-    """A grid of the first of `images`, with what the detector finds at its own threshold."""
+    """A grid of the first of `images`, with what the detector finds at its own thresholds."""
     images = images[: _SHEET_COLUMNS * _SHEET_ROWS]
-    found = detector.eval().detect(images.to(detector.device), float(detector.score_threshold))
+    guesses, thresholds = (
+        detector.eval().detect(images.to(detector.device)),
+        detector.score_thresholds,
+    )
+    found = [each[each[:, 6] >= thresholds[each[:, 0].long()]] for each in guesses]
     tiles = [
         torch.from_numpy(draw_detections(pixels, detections.cpu(), detector.class_names))
         for pixels, detections in zip(images.permute(0, 2, 3, 1).numpy(), found, strict=True)

@@ -24,7 +24,7 @@ class Scorer:
         )
 
     def validate(self, module: LightningModule) -> dict[str, float]:
-        """The logged values. This also chooses a detector's score threshold."""
+        """The logged values. This also chooses a detector's score thresholds."""
         if not self._can(module, "validation_step", "val_dataloader"):
             return {}
         return self._run(self._trainer.validate, module)

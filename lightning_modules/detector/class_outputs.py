@@ -6,7 +6,7 @@ from torch import Tensor
 
 from fediod.lightning_modules.detector.module import Detector
 
-_CLASS_OUTPUTS = "head.classes."
+_BY_CLASS = ("head.classes.", "score_thresholds")
 
 
 def fit_class_outputs(
@@ -20,7 +20,7 @@ def fit_class_outputs(
     index_of |= {name: index for index, name in enumerate(learnt)}
     fitted = dict(tensors)
     for key, own in detector.state_dict().items():
-        if key.startswith(_CLASS_OUTPUTS) and key in tensors:
+        if key.startswith(_BY_CLASS) and key in tensors:
             old = tensors[key].unflatten(0, (-1, len(learnt)))  # [anchors, classes, ...]
             new = own.unflatten(0, (-1, len(detector.class_names))).clone()
             if old[:, 0].shape != new[:, 0].shape:

@@ -9,6 +9,7 @@ from torch import Tensor
 from fediod.rotated_boxes.overlap import iou
 
 IOU_THRESHOLDS = torch.arange(50, 100, 5) / 100
+USUAL_SCORE_THRESHOLD = 0.25
 
 
 class DetectionScores:
@@ -30,21 +31,25 @@ class DetectionScores:
         self._objects.update(labels[:, 0].long().tolist())
         self._found.append(torch.cat([detections[:, [0, 6]], _hits(detections, labels)], dim=1))
 
-    def best_threshold(self) -> float:
-        """The score threshold, in hundredths, with the highest mean F1."""
-        thresholds = torch.arange(1, 100) / 100
-        f1 = torch.zeros_like(thresholds)
-        for scores, hits, objects in self._by_class().values():
-            kept = scores >= thresholds[:, None]
-            f1 += 2 * (kept * hits[:, 0]).sum(1) / (kept.sum(1) + objects)
-        return round(float(thresholds[f1 == f1.max()].median()), 2)
+    def best_thresholds(self) -> list[float]:
+        """For each class, the score threshold in hundredths with the highest F1.
 
-    def compute(self, threshold: float) -> dict[str, float]:
+        One for all would fit none: small objects get far lower scores than large ones.
+        """
+        thresholds = torch.arange(1, 100) / 100
+        best = dict.fromkeys(self._class_names, USUAL_SCORE_THRESHOLD)
+        for name, (scores, hits, objects) in self._by_class().items():
+            kept = scores >= thresholds[:, None]
+            f1 = 2 * (kept * hits[:, 0]).sum(1) / (kept.sum(1) + objects)
+            best[name] = round(float(thresholds[f1 == f1.max()].median()), 2)
+        return [best[name] for name in self._class_names]
+
+    def compute(self, thresholds: Sequence[float]) -> dict[str, float]:
         """The means, then `ap50/CLASS`, `class_precision/CLASS` and `class_recall/CLASS`."""
-        rows = {}
+        rows, threshold_of = {}, dict(zip(self._class_names, thresholds, strict=True))
         for name, (scores, hits, objects) in self._by_class().items():
             ap = _average_precision(hits, objects)
-            kept = hits[scores >= threshold, 0]
+            kept = hits[scores >= threshold_of[name], 0]
             precision, recall = kept.sum() / max(len(kept), 1), kept.sum() / objects
             rows[name] = torch.stack([ap[0], ap.mean(), precision, recall])
         if not rows:

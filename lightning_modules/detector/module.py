@@ -11,7 +11,7 @@ from torch import Tensor
 from fediod.lightning_modules.detector.attention import ATTENTION
 from fediod.lightning_modules.detector.head import Head, Predictions
 from fediod.lightning_modules.detector.loss import detection_loss
-from fediod.lightning_modules.detector.metrics import DetectionScores
+from fediod.lightning_modules.detector.metrics import USUAL_SCORE_THRESHOLD, DetectionScores
 from fediod.lightning_modules.detector.network import (
     STEM_CHANNELS,
     Conv,
@@ -47,7 +47,7 @@ class Detector(LightningModule):
     """
 
     independent_records = True
-    score_threshold: Tensor
+    score_thresholds: Tensor  # one for each class; every validation sets them
 
     def __init__(
         self,
@@ -78,7 +78,9 @@ class Detector(LightningModule):
         self.neck = Neck(self.backbone.channels, stem, attention)
         self.head = Head(self.neck.channels, len(class_names), angles)
         self.to(memory_format=torch.channels_last)
-        self.register_buffer("score_threshold", torch.tensor(0.25))  # each validation sets it
+        self.register_buffer(
+            "score_thresholds", torch.full([len(class_names)], USUAL_SCORE_THRESHOLD)
+        )
         self._scores = DetectionScores(class_names)
 
     def forward(self, images: Tensor) -> Predictions:
@@ -114,7 +116,7 @@ class Detector(LightningModule):
             self._scores.add(detections, padded[padded[:, 0] >= 0])
 
     def on_validation_epoch_end(self) -> None:
-        self.score_threshold.fill_(self._scores.best_threshold())
+        self.score_thresholds.copy_(torch.tensor(self._scores.best_thresholds()))
         self._log_scores("val")
 
     def test_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> None:
@@ -132,7 +134,7 @@ class Detector(LightningModule):
         return torch.cat([labels[..., :1], upright(labels[..., 1:])], dim=2)
 
     def _log_scores(self, stage: str) -> None:
-        scores = self._scores.compute(float(self.score_threshold))
+        scores = self._scores.compute(self.score_thresholds.tolist())
         self.log_dict({f"{stage}/{name}": value for name, value in scores.items()})
         self._scores = DetectionScores(self.class_names)
 
