@@ -20,7 +20,7 @@ IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".
 PADDING = (114, 114, 114)
 MAX_MEGAPIXELS = 160
 _COARSEST_STRIDE = 32
-_MAX_THREADS = 8
+MAX_THREADS = 8
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 _UNREAD_MODES = {"F": "floating-point", "I": "signed or 32-bit"}
 _DECODE_FLAGS = {
@@ -104,7 +104,7 @@ def map_photos(
 ) -> list[Result]:
     """With a progress bar, and a few at a time: decoding and torch release the interpreter."""
     cores = torch.get_num_threads()
-    threads = max(min(cores, _MAX_THREADS, len(photos)), 1)
+    threads = max(min(cores, MAX_THREADS, len(photos)), 1)
     torch.set_num_threads(cores // threads)  # or each thread would start one for every core
     try:
         return thread_map(work, photos, max_workers=threads, desc=title, unit=unit, disable=None)

@@ -13,6 +13,7 @@ def main() -> None:
 
     from fediod import load_model
     from fediod.commands.photo_detection import Photo, detect_in_photos
+    from fediod.datamodules.images import MAX_THREADS
     from fediod.rotated_boxes.convert import to_corners
 
     photos, run = map(Path, sys.argv[1:3])
@@ -30,7 +31,7 @@ def main() -> None:
         detect_in_photos(detector, sorted(images.iterdir()), MIN_SCORE, keep, batch_size=batch_size)
         return found
 
-    examine({torch.get_num_threads(): predict}, photos, run)
+    examine({min(torch.get_num_threads(), MAX_THREADS): predict}, photos, run)
 
 
 if __name__ == "__main__":
