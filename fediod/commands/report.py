@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+from boltons.iterutils import bucketize
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 from omegaconf import DictConfig
 
 from fediod.report import figures
-from fediod.report.cells import Cell, group_by, make_cells
+from fediod.report.cells import Cell, make_cells
 from fediod.report.runs import Run, find_runs
 from fediod.report.tables import cell_row, run_row, shown_scores
 from fediod.runs.costs import check_target
@@ -32,7 +33,7 @@ _FIGURES: dict[str, tuple[str, Callable[[list[Cell], str], Figure | None]]] = {
 def run(config: DictConfig) -> None:
     root, out = Path(config.runs), Path(config.out)
     runs, unfinished = find_runs(root)
-    tasks = group_by(runs, lambda run: run.task)
+    tasks = bucketize(runs, lambda run: run.task)
     metrics = {task: _metric(members, config.metric) for task, members in tasks.items()}
     targets = {task: _target(tasks[task], metrics[task], config.target) for task in tasks}
 

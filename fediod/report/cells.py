@@ -1,11 +1,12 @@
 """Cells: the runs that differ in their seed alone."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
+from boltons.iterutils import bucketize
 
 from fediod.report.names import CHOICES, choice_names, name_order, varied_keys
 from fediod.report.runs import NO_GUARANTEE, NO_PRIVACY, Run
@@ -27,9 +28,6 @@ _NOT_A_VARIANT = (
 )
 # Recipes derive these from other settings. Of two that vary together, the first names an axis.
 _FOLLOWERS = ("fresh", "trainable")
-
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -70,14 +68,14 @@ class Cell:
         points = [
             (at, row[name]) for run in self.runs for at, row in run.rows.items() if name in row
         ]
-        by_round = group_by(sorted(points), lambda point: point[0])
+        by_round = bucketize(sorted(points), lambda point: point[0])
         return {at: mean_and_spread(value for _, value in group) for at, group in by_round.items()}
 
 
 def make_cells(runs: Sequence[Run]) -> list[Cell]:
     cells = []
     named = zip(runs, choice_names([run.settings for run in runs]), strict=True)
-    families = group_by(named, lambda pair: (pair[0].promise, pair[0].mechanism))
+    families = bucketize(named, lambda pair: (pair[0].promise, pair[0].mechanism))
     for (promise, mechanism), alike in families.items():
         ignored = [*_NOT_A_VARIANT, *(["privacy"] if promise == NO_PRIVACY else [])]
         keys = varied_keys([run.settings for run, _ in alike])
@@ -93,13 +91,6 @@ def make_cells(runs: Sequence[Run]) -> list[Cell]:
                 members = list({run.settings["seed"]: run for run in members}.values())
             cells.append(Cell(promise, dict(names), clients, epsilon, members))
     return sorted(cells, key=_reading_order)
-
-
-def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
 
 
 def mean_and_spread(values: Iterable[float | None]) -> tuple[float, float]:

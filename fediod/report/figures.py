@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from itertools import cycle, product
 
 import numpy as np
+from boltons.iterutils import bucketize
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fediod.report.cells import Cell, group_by, mean_and_spread
+from fediod.report.cells import Cell, mean_and_spread
 from fediod.report.names import name_order
 from fediod.report.panels import Panel, make_panels
 from fediod.report.runs import NO_GUARANTEE, NO_PRIVACY
@@ -30,7 +31,7 @@ _COST_LABELS = {
 
 def quality_against_epsilon(cells: Sequence[Cell], metric: str) -> Figure | None:
     shown = _with_epsilon(cells) if _varies_epsilon(cells) else []
-    panels = group_by(shown, lambda cell: cell.promise)
+    panels = bucketize(shown, lambda cell: cell.promise)
     plots = list(product(panels.items(), _with_companions(cells, metric)))
     figure, grid = make_grid(len(plots))
     for axes, ((promise, members), score) in zip(grid, plots, strict=True):
@@ -130,7 +131,7 @@ def _against_epsilon(
     axes: Axes, cells: Sequence[Cell], values: Sequence[tuple[float, float]]
 ) -> None:
     points = zip(cells, values, strict=True)
-    lines = group_by(points, lambda point: f"{point[0].method}, {point[0].factors['clients']}")
+    lines = bucketize(points, lambda point: f"{point[0].method}, {point[0].factors['clients']}")
     for (label, line), marker in zip(lines.items(), cycle("osD^v")):
         mean, spread = zip(*(value for _, value in line), strict=True)
         epsilons = [cell.epsilon or 0 for cell, _ in line]
@@ -150,7 +151,7 @@ def _references(axes: Axes, cells: Sequence[Cell], metric: str) -> None:
         axes.axhline(cell.score(metric)[0], color="0.2", lw=1, dashes=dashes, label=label)
     runs = (run for cell in cells for run in cell.runs)
     scores = [cell.score(metric)[0] for cell in cells]
-    for alike in group_by(runs, lambda run: run.settings["weights"]).values():
+    for alike in bucketize(runs, lambda run: run.settings["weights"]).values():
         start, _ = mean_and_spread(run.scores("initial").get(metric) for run in alike)
         # A start far below every result, as a random one is, would flatten the plot.
         if min(scores) - start > _FAR * max(max(scores) - min(scores), 0.1):

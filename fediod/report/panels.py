@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fediod.report.cells import Cell, group_by
+from boltons.iterutils import bucketize
+
+from fediod.report.cells import Cell
 
 _FIRST_CHOICE = ("epsilon", "clients")
 
@@ -19,7 +21,7 @@ class Panel:
 def make_panels(cells: Sequence[Cell], factors: int) -> list[Panel]:
     """Panels in which at most `factors` settings vary. Cells of two promises never share one."""
     panels = []
-    for promise, alike in group_by(cells, lambda cell: cell.promise).items():
+    for promise, alike in bucketize(cells, lambda cell: cell.promise).items():
         varied = _independent_factors(alike)
         inner, outer = varied[:factors], varied[factors:]
         for members in _grouped(alike, outer):
@@ -41,4 +43,4 @@ def _independent_factors(cells: Sequence[Cell]) -> list[str]:
 
 
 def _grouped(cells: Sequence[Cell], keys: Sequence[str]) -> list[list[Cell]]:
-    return list(group_by(cells, lambda cell: tuple(map(cell.factors.get, keys))).values())
+    return list(bucketize(cells, lambda cell: tuple(map(cell.factors.get, keys))).values())
