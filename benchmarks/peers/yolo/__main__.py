@@ -35,10 +35,16 @@ def _use_threads(count: int) -> None:
     cv2.setNumThreads(count)
 
 
+def _check_threads() -> None:
+    if torch.get_num_threads() != torch_utils.NUM_THREADS:
+        sys.exit(
+            f"Ultralytics uses {torch.get_num_threads()} of {torch_utils.NUM_THREADS} threads."
+        )
+
+
 def _train(photos: Path, run: Path, epochs: int) -> None:
     def check_start(trainer: object) -> None:
-        if torch.get_num_threads() != CORES:
-            sys.exit(f"Ultralytics uses {torch.get_num_threads()} of {CORES} cores.")
+        _check_threads()
         used, given = len(trainer.train_loader.dataset), len(list(photos.glob("train/images/*")))
         if used != given:
             sys.exit(f"Ultralytics accepted only {used} of {given} training photos.")
@@ -72,12 +78,14 @@ def _predict(photos: Path, run: Path) -> None:
         # It streams the files that a text file names, but would take a list as one batch.
         with tempfile.NamedTemporaryFile("w", suffix=".txt") as listing:
             print(*paths, sep="\n", file=listing, flush=True)
-            return {
+            found = {
                 Path(result.path).stem: torch.column_stack(
                     [result.obb.cls, result.obb.conf, result.obb.xyxyxyxy.flatten(1)]
                 ).tolist()
                 for result in model.predict(listing.name, stream=True, verbose=False, **options)
             }
+        _check_threads()
+        return found
 
     def predict(streams: int, images: Path, growth: float, batch_size: int) -> Found:
         size, paths = round(_IMAGE_SIZE * growth / _STRIDE) * _STRIDE, sorted(images.iterdir())
