@@ -50,11 +50,8 @@ def write_image(path: Path, pixels: NDArray) -> None:
 def write_prediction_sheet(path: Path, detector: Detector, images: Tensor) -> None:
     """A grid of the first of `images`, with what the detector finds at its own thresholds."""
     images = images[: _SHEET_COLUMNS * _SHEET_ROWS]
-    guesses, thresholds = (
-        detector.eval().detect(images.to(detector.device)),
-        detector.score_thresholds,
-    )
-    found = [each[each[:, 6] >= thresholds[each[:, 0].long()]] for each in guesses]
+    guesses = detector.eval().detect(images.to(detector.device))
+    found = [each[each[:, 6] >= detector.score_thresholds[each[:, 0].long()]] for each in guesses]
     tiles = [
         torch.from_numpy(draw_detections(pixels, detections.cpu(), detector.class_names))
         for pixels, detections in zip(images.permute(0, 2, 3, 1).numpy(), found, strict=True)
